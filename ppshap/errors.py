@@ -1,0 +1,41 @@
+"""The warnings that ppshap issues, and the wording that its errors share."""
+
+import difflib
+import warnings
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from traceback import walk_stack
+from typing import Any
+
+
+class SlowModelWarning(UserWarning):
+    """A model runs one draw at a time. The answer is right, but takes far longer."""
+
+
+class ToleranceWarning(UserWarning):
+    """Sampling reached ``max_samples`` before ``tolerance``."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Issue a warning that points at the user's call, however deep in ppshap it arises."""
+    package = Path(__file__).parent
+    inside = [Path(f.f_code.co_filename).is_relative_to(package) for f, _ in walk_stack(None)]
+    depth = max(level for level, ours in enumerate([True, *inside]) if ours)
+    warnings.warn(message, category, stacklevel=depth + 3)
+
+
+def listing(items: Iterable[Any], most: int = 8) -> str:
+    """Return the first few items, and how many more there are."""
+    shown = [repr(item) for item in items]
+    more = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
+
+
+def check_known(name: Any, known: Collection[Any], role: str, place: str) -> None:
+    """Raise unless ``name`` is among ``known``, and suggest the nearest name."""
+    if name in known:
+        return
+    by_case = {str(other).casefold(): other for other in known}
+    nearest = difflib.get_close_matches(str(name).casefold(), by_case, n=1, cutoff=0.5)
+    hint = f"Did you mean {by_case[nearest[0]]!r}?" if nearest else f"Choose from {listing(known)}."
+    raise ValueError(f"The {role} {name!r} is not {place}. {hint}")

@@ -1,0 +1,1 @@
+"""How the sum over orderings is computed. Nothing here knows Pyro or networkx."""

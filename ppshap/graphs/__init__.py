@@ -1,0 +1,1 @@
+"""Causal graphs, as networkx ``DiGraph``s with edges from cause to effect."""

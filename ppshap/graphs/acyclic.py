@@ -1,0 +1,15 @@
+"""The order in which causes precede effects."""
+
+import networkx as nx
+
+
+def causal_order(graph: nx.DiGraph) -> list[str]:
+    """Return the nodes with every cause before its effects, or raise naming a cycle."""
+    try:
+        return list(nx.topological_sort(graph))
+    except nx.NetworkXUnfeasible:
+        nodes = [str(cause) for cause, _ in nx.find_cycle(graph)]
+    raise ValueError(
+        f"The graph has the cycle {' -> '.join([*nodes, nodes[0]])}. Remove an edge, "
+        "or pass one candidate per direction if you are unsure of it."
+    )

@@ -1,0 +1,81 @@
+"""Rival causal stories, each with a weight."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from ppshap.errors import check_known, listing
+
+Model = Callable[[], Any]
+
+
+class Candidates:
+    """Models to average over: Ancestor Shapley values (Definition 4.1 and Remark D.1).
+
+    Args:
+        models: Pyro programs, in a list or by name.
+        weights: The belief in each model, in order or by name; uniform by default.
+
+    Attributes:
+        models: The programs, in order.
+        names: Their names, or their positions if they have none.
+        weights: The weights, scaled to sum to 1.
+    """
+
+    def __init__(
+        self,
+        models: Iterable[Model] | Mapping[Hashable, Model],
+        weights: ArrayLike | Mapping[Hashable, float] | None = None,
+    ) -> None:
+        if not isinstance(models, Iterable):
+            raise TypeError(f"Candidates takes a list or a mapping of models, not {models!r}.")
+        named = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
+        if not named:
+            raise ValueError("Candidates needs at least one model.")
+        for name, model in named.items():
+            if not callable(model):
+                raise TypeError(
+                    f"Candidate {name!r} is a {type(model).__name__}, "
+                    "but must be a Pyro program that takes no arguments."
+                )
+        self.names = list(named)
+        self.models = list(named.values())
+        if isinstance(weights, pd.Series) and isinstance(models, Mapping):
+            weights = weights.to_dict()
+        self.weights = _probabilities(weights, self.names)
+
+    def __len__(self) -> int:
+        return len(self.models)
+
+    def __repr__(self) -> str:
+        table = pd.DataFrame({"weight": self.weights}, index=self.names)
+        return f"Candidates of {len(self)} models\n{table}"
+
+
+def _probabilities(weights: Any, names: list[Hashable]) -> NDArray[np.float64]:
+    if weights is None:
+        weights = np.ones(len(names))
+    if isinstance(weights, Mapping):
+        known = set(names)
+        for name in weights:
+            check_known(name, known, "weight's name", "a candidate")
+        if missing := [name for name in names if name not in weights]:
+            raise ValueError(f"weights has no entry for {listing(missing)}.")
+        weights = [weights[name] for name in names]
+    array = np.asarray(weights, dtype=np.float64)
+    if array.shape != (len(names),):
+        raise ValueError(
+            f"weights has shape {array.shape}, but needs one number for each of "
+            f"the {len(names)} models."
+        )
+    if bad := [name for name, w in zip(names, array, strict=True) if not 0 <= w < np.inf]:
+        raise ValueError(f"weights is negative or not finite for candidate {listing(bad)}.")
+    if not array.any():
+        raise ValueError("The weights are all zero. At least one model needs a positive weight.")
+    array = array / array.max()
+    array /= array.sum()
+    array.flags.writeable = False
+    return array

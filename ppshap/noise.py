@@ -1,0 +1,97 @@
+"""Uniform noise, looked up by name so that different runs and models can share it.
+
+The noise is one scrambled Sobol sequence under independent digital shifts. Each shift is a
+*replicate*: it gives an unbiased estimate of its own, and their spread gives the standard error.
+"""
+
+import zlib
+from collections.abc import Hashable, Mapping
+from functools import cached_property
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+from torch.quasirandom import SobolEngine
+
+REPLICATES = 32
+
+# Later Sobol dimensions are no better than pseudo-random numbers, and cost more.
+_SOBOL_DIMENSIONS = 512
+_BITS = 52
+
+
+def seeded_generator(*parts: Hashable) -> torch.Generator:
+    """Return a generator that depends on nothing but the reprs of ``parts``."""
+    return torch.Generator().manual_seed(zlib.crc32(repr(parts).encode()))
+
+
+class NoiseSequence:
+    """An endless, reproducible supply of noise.
+
+    Args:
+        sizes: How many numbers one draw needs under each name, the most influential first.
+            Names left out still get noise, but pseudo-random.
+        seed: Chooses the scramble and the shifts.
+    """
+
+    def __init__(self, sizes: Mapping[Hashable, int], seed: int) -> None:
+        self.seed = seed
+        ends = accumulate(sizes.values())
+        self.columns = {
+            name: range(end - size, end)
+            for (name, size), end in zip(sizes.items(), ends, strict=True)
+            if end <= _SOBOL_DIMENSIONS
+        }
+        dimensions = max((columns.stop for columns in self.columns.values()), default=0) or 1
+        engine = SobolEngine(dimensions, scramble=True, seed=seed)
+        self._directions = engine.sobolstate << (_BITS - SobolEngine.MAXBIT)
+        self._shifts = _random_bits((dimensions, 1, REPLICATES), seeded_generator(seed))
+
+    def block(self, start: int, stop: int) -> "Noise":
+        """Return draws ``start`` to ``stop``. Draw ``i`` is in replicate ``i % REPLICATES``."""
+        return Noise(self, start, stop)
+
+    def sobol(self, start: int, stop: int) -> Tensor:
+        """Return the Sobol part of a block, ``(dimensions, draws)``."""
+        index = torch.arange(start // REPLICATES, -(-stop // REPLICATES))
+        points = torch.zeros(len(self._directions), len(index), dtype=torch.int64)
+        for bit in range(int(index[-1]).bit_length()):
+            points ^= self._directions[:, bit, None] * ((index >> bit) & 1)
+        bits = (points[..., None] ^ self._shifts).flatten(1)
+        return _to_unit_interval(bits[:, start % REPLICATES :][:, : stop - start])
+
+
+class Noise:
+    """A block of draws. Asking twice for one name gives the same numbers."""
+
+    def __init__(self, sequence: NoiseSequence, start: int, stop: int) -> None:
+        self._sequence, self._span = sequence, (start, stop)
+        self._others: dict[tuple[Hashable, int], Tensor] = {}
+        self.draws = stop - start
+
+    @cached_property
+    def _sobol(self) -> Tensor:
+        return self._sequence.sobol(*self._span)
+
+    def generator(self, name: Hashable) -> torch.Generator:
+        """Return a fresh generator for randomness whose amount is not known in advance."""
+        return seeded_generator(self._sequence.seed, name, self._span)
+
+    def uniform(self, name: Hashable, size: int) -> Tensor:
+        """Return float64 numbers strictly between 0 and 1, ``(draws, size)``."""
+        columns = self._sequence.columns.get(name, range(0))
+        if size <= len(columns):
+            return self._sobol[columns.start : columns.start + size].T
+        if (name, size) not in self._others:
+            bits = _random_bits((size, self.draws), self.generator(name))
+            self._others[name, size] = _to_unit_interval(bits).T
+        return self._others[name, size]
+
+
+def _random_bits(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
+    return torch.randint(2**_BITS, shape, generator=generator)
+
+
+def _to_unit_interval(bits: Tensor) -> Tensor:
+    # Cell centres are never 0 or 1, whose quantiles are infinite.
+    return bits.double().add_(0.5).mul_(2.0**-_BITS)

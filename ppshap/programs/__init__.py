@@ -1,0 +1,1 @@
+"""Running users' Pyro programs. No other package touches Pyro's handlers."""

@@ -1,0 +1,45 @@
+"""Keeping a user's global state apart from the runs that ppshap makes."""
+
+import random
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pyro
+import torch
+
+# Pyro's handler stack, the global generators and the default dtype are shared by all threads.
+_LOCK = threading.RLock()
+
+
+@contextmanager
+def isolated(seed: int) -> Iterator[None]:
+    """Hide the caller's handlers, and put generators and the parameter store back afterwards."""
+    store = pyro.get_param_store()
+    with _LOCK, pyro.poutine.block(), store.scope(store.get_state()), torch.random.fork_rng([]):
+        python_state, numpy_state = random.getstate(), np.random.get_state()
+        try:
+            reseed(seed)
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
+
+
+def reseed(seed: int) -> None:
+    """Fix what a model draws from the global generators, outside ``pyro.sample``."""
+    torch.default_generator.manual_seed(seed)
+    np.random.seed(seed)
+    random.seed(seed)
+
+
+@contextmanager
+def double_precision() -> Iterator[None]:
+    """Make the Python floats in a model float64."""
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(dtype)

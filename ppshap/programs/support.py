@@ -1,0 +1,74 @@
+"""Checking that the values to be held are ones that their sites can take."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ppshap.errors import listing
+from ppshap.programs.families import unwrap
+
+
+def cast(name: str, column: Tensor, natural: Tensor, distribution: Any, index: pd.Index) -> Tensor:
+    """Return ``column`` with the dtype and shape of the site, ``(rows, *shape)``."""
+    if column.shape[1:] != natural.shape:
+        # One number may stand for a whole plate, but not for a vector-valued event.
+        if column.dim() > 1 or getattr(unwrap(distribution), "event_shape", ()):
+            raise ValueError(
+                f"A value of {name!r} has shape {tuple(column.shape[1:])}, "
+                f"but the site has shape {tuple(natural.shape)}."
+            )
+        column = column.view(-1, *[1] * natural.dim()).expand(-1, *natural.shape)
+    held = column.to(natural.dtype)
+    kind = "true or false" if natural.dtype == torch.bool else "a whole number"
+    _require(held.double() == column, f"{name!r} must be {kind}, but is not", index)
+    return held
+
+
+def check_support(
+    name: str,
+    held: Tensor,
+    distribution: Any,
+    other_runs: Callable[[int], Sequence[Any]],
+    index: pd.Index,
+) -> None:
+    """Raise if a row is outside the site's support, apart from bounds that its parents move.
+
+    Args:
+        other_runs: Maps a row to the site's distribution in further runs, some at that row.
+    """
+    support = _support(distribution)
+    if support is None or (inside := _by_row(support.check(held))).all():
+        return
+    others = [_support(d) for d in other_runs(int(inside.int().argmin()))]
+    if any(type(other) is not type(support) for other in others):
+        return
+    support = copy.copy(support)
+    for bound, unbounded in (("lower_bound", -math.inf), ("upper_bound", math.inf)):
+        values = [torch.as_tensor(getattr(s, bound, 0)) for s in [support, *others]]
+        if any(not torch.equal(value, values[0]) for value in values):
+            setattr(support, bound, unbounded)
+    _require(support.check(held), f"{name!r} is outside its site's support, {support},", index)
+
+
+def _support(distribution: Any) -> Any:
+    try:
+        support = distribution.support
+    except (AttributeError, NotImplementedError):
+        return None
+    while isinstance(support, torch.distributions.constraints.independent):
+        support = support.base_constraint
+    return None if torch.distributions.constraints.is_dependent(support) else support
+
+
+def _by_row(allowed: Tensor) -> Tensor:
+    return allowed.reshape(len(allowed), -1).all(1)
+
+
+def _require(allowed: Tensor, complaint: str, index: pd.Index) -> None:
+    if not (inside := _by_row(allowed)).all():
+        raise ValueError(f"{complaint} in row {listing(index[~inside.numpy()])}.")

@@ -1,0 +1,1 @@
+"""The entry points: they check a question, and put payoffs, estimators and results together."""

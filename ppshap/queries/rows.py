@@ -1,0 +1,131 @@
+"""The rows to explain, from whichever form the user has them in."""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ppshap.errors import check_known, listing
+
+
+def feature_labels(rows: Any, features: Sequence[Hashable] | None, target: str) -> list[Hashable]:
+    """Return the columns that are players, in the order of ``rows``."""
+    if not isinstance(rows, pd.DataFrame | pd.Series | Mapping):
+        raise TypeError(
+            "rows must name its features: pass a DataFrame, a Series or a mapping such as "
+            f'{{"rain": 3.0}}, not a {type(rows).__name__}.'
+        )
+    labels = list(rows.keys())
+    if features is not None:
+        if isinstance(features, str):
+            raise TypeError(f"features must be a list of names, such as [{features!r}].")
+        wanted, names = [str(feature) for feature in features], dict.fromkeys(map(str, labels))
+        _check_unique(wanted, "features")
+        for name in wanted:
+            check_known(name, names, "feature", "a column of rows")
+        labels = [label for label in labels if str(label) in set(wanted)]
+    labels = [label for label in labels if str(label) != target]
+    _check_unique([str(label) for label in labels], "rows")
+    if not labels:
+        raise ValueError("rows has no features to explain. A column for the target is ignored.")
+    return labels
+
+
+def as_table(
+    rows: Any, labels: Sequence[Hashable], shapes: Mapping[str, tuple[int, ...]]
+) -> pd.DataFrame:
+    """Return one column per feature, with an array in each cell of a vector feature.
+
+    Args:
+        shapes: The shape of one value of each feature. It tells one vector from a column.
+    """
+    if isinstance(rows, pd.DataFrame):
+        table = rows[list(labels)]
+    else:
+        columns = {label: _column(rows[label], shapes.get(str(label), ())) for label in labels}
+        lengths = {k: len(v) for k, v in columns.items() if not isinstance(v, _Repeated)}
+        if len(set(lengths.values())) > 1:
+            raise ValueError(f"The columns of rows have different lengths: {lengths}.")
+        count = max(lengths.values(), default=1)
+        table = pd.DataFrame(
+            {k: v * count if isinstance(v, _Repeated) else v for k, v in columns.items()}
+        )
+        if isinstance(rows, pd.Series) and rows.name is not None and count == 1:
+            table.index = pd.Index([rows.name], tupleize_cols=False)
+    if not len(table):
+        raise ValueError("rows is empty.")
+    missing = table.isna()
+    for label in table.columns[missing.any()]:
+        raise _not_finite(label, table.index[missing[label]])
+    return table
+
+
+def numbers(table: pd.DataFrame) -> dict[str, Tensor]:
+    """Return each column as finite float64, ``(rows, *shape)``."""
+    return {str(label): torch.tensor(_numbers(label, column)) for label, column in table.items()}
+
+
+def as_data(table: pd.DataFrame) -> NDArray[Any]:
+    """Return the table as float64 if it is all numbers, else as objects."""
+    numeric = all(pd.api.types.is_numeric_dtype(dtype) for dtype in table.dtypes)
+    return table.to_numpy(np.float64 if numeric else object, copy=True)
+
+
+class _Repeated(list[Any]):
+    """A single value, which stands for every row."""
+
+
+def _column(value: Any, shape: tuple[int, ...]) -> Any:
+    if isinstance(value, pd.Series | pd.api.extensions.ExtensionArray):
+        return value
+    if isinstance(value, Tensor):
+        value = value.numpy(force=True)
+    if not pd.api.types.is_list_like(value):
+        return _Repeated([value[()] if isinstance(value, np.ndarray) else value])
+    cells = list(value)
+    if shape and len(cells) == shape[0] and np.shape(cells[0]) == shape[1:]:
+        return _Repeated([np.asarray(value)])
+    if shape and cells and not np.shape(cells[0]) and np.prod(shape) > 1:
+        raise ValueError(
+            f"rows has {len(cells)} numbers for a site of shape {shape}. Give one value of that "
+            "shape, or one for each row."
+        )
+    return cells
+
+
+def _numbers(label: Hashable, column: pd.Series) -> NDArray[np.float64]:
+    if column.dtype.kind in "biuf":
+        array = column.to_numpy(np.float64)
+    else:
+        cells = [c.numpy(force=True) if isinstance(c, Tensor) else c for c in column]
+        for row, cell in zip(column.index, cells, strict=True):
+            if not isinstance(cell, Real) and np.asarray(cell).dtype.kind not in "biuf":
+                raise TypeError(
+                    f"{label!r} is {cell!r} in row {row!r}, but the model's sites hold numbers. "
+                    "Give a category as the number that the model uses for it."
+                )
+        if len({np.shape(cell) for cell in cells}) > 1:
+            raise ValueError(f"The values of {label!r} differ in shape from row to row.")
+        array = np.array(cells, dtype=np.float64)
+    finite = np.isfinite(array).reshape(len(array), -1).all(1)
+    if not finite.all():
+        raise _not_finite(label, column.index[~finite])
+    return np.ascontiguousarray(array)
+
+
+def _not_finite(label: Hashable, rows: pd.Index) -> ValueError:
+    return ValueError(
+        f"{label!r} is missing, NaN or infinite in row {listing(rows)}. Fill it in, drop the "
+        "row, or leave the column out so that it is averaged over."
+    )
+
+
+def _check_unique(names: Sequence[str], place: str) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"{place} has {listing(repeated)} more than once.")

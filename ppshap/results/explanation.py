@@ -1,0 +1,156 @@
+"""The result of `ppshap.explain`."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+
+def _by_row(axis: int = 0) -> Any:
+    return field(metadata={"row axis": axis})
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """Shapley values with their Monte Carlo errors. Index it to select rows.
+
+    A vector or many-class target adds a last axis, named by ``output_names``, to every array
+    that has a rows axis except ``data``.
+
+    Attributes:
+        values, stderr: ``(rows, features)``. The error is zero where the value is exact.
+        base_values, full_values: The worth of no feature and of all, ``(rows,)``. Their
+            difference is the sum of ``values``.
+        intervenability: The weighted mean over models of ``abs(full - base)``, ``(rows,)``.
+        model_values, model_stderr: Each model's own answer, ``(models, rows, features)``.
+            With ``posterior_samples``, each draw is a model.
+        spread_stderr: The Monte Carlo error in how far the models lie from their average.
+        ancestor_probability: The weight of the models in which each feature can affect the
+            target, ``(features,)``; NaN if a model's graph cannot be established.
+        num_samples: The draws of noise that each row took; zero when exact.
+        payoff, orderings, estimator: How the values were computed.
+    """
+
+    values: Array = _by_row()
+    stderr: Array = _by_row()
+    base_values: Array = _by_row()
+    base_stderr: Array = _by_row()
+    full_values: Array = _by_row()
+    full_stderr: Array = _by_row()
+    intervenability: Array = _by_row()
+    intervenability_stderr: Array = _by_row()
+    model_values: Array = _by_row(1)
+    model_stderr: Array = _by_row(1)
+    model_base_values: Array = _by_row(1)
+    spread_stderr: Array = _by_row()
+    num_samples: NDArray[np.int64] = _by_row()
+    data: NDArray[Any] = _by_row()
+    index: pd.Index = _by_row()
+    model_weights: Array
+    model_names: list[Hashable]
+    ancestor_probability: Array
+    feature_names: list[Hashable]
+    output_names: list[Hashable] | None
+    target: str
+    payoff: str
+    orderings: str
+    estimator: str
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: Any) -> "Explanation":
+        """Select rows by position, slice or mask. One row keeps its axis."""
+        positions = np.atleast_1d(np.arange(len(self))[rows])
+        selected = {
+            name: getattr(self, name).take(positions, axis=axis) for name, axis in ROW_AXES.items()
+        }
+        return replace(self, **selected)
+
+    def interval(self, prob: float = 0.9) -> tuple[Array, Array]:
+        """Return the central ``prob`` interval over models and posterior draws, as (lower, upper).
+
+        The ends are weighted inverse-CDF quantiles, after taking out the part of the spread that
+        is Monte Carlo error. This is doubt about the model; ``stderr`` is doubt about the sum.
+        """
+        if not 0 < prob <= 1:
+            raise ValueError(f"prob must be above 0 and at most 1, such as 0.9, not {prob!r}.")
+        if len(self.model_weights) == 1:
+            raise ValueError(
+                "An interval shows how models disagree, and there is only one. Explain "
+                "Candidates([...]) or pass posterior_samples. For Monte Carlo error, see stderr."
+            )
+        believed = self.model_weights > 0
+        values, weights = self._denoised()[believed], self.model_weights[believed]
+        order = values.argsort(0)
+        ranked, cumulative = np.take_along_axis(values, order, 0), weights[order].cumsum(0)
+        # The slack keeps rounding in the cumulative sum from deciding a tie.
+        lower, upper = (
+            np.take_along_axis(ranked, (cumulative >= level - 1e-12).argmax(0)[None], 0)[0]
+            for level in ((1 - prob) / 2, (1 + prob) / 2)
+        )
+        return lower, upper
+
+    def _denoised(self) -> Array:
+        """Shrink the models towards their average, each by no more than its own error allows."""
+        deviations = self.model_values - self.values
+        variance = np.tensordot(self.model_weights, deviations**2, 1)
+        noise = np.divide(
+            self.spread_stderr**2, variance, out=np.zeros_like(variance), where=variance > 0
+        )
+        excess = deviations * (1 - np.sqrt(1 - noise.clip(max=1)))
+        return self.model_values - excess.clip(-3 * self.model_stderr, 3 * self.model_stderr)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the values with one column per feature, or per feature and output."""
+        columns = pd.Index(self.feature_names, name="feature", tupleize_cols=False)
+        if self.output_names is not None:
+            columns = pd.MultiIndex.from_product(
+                [columns, self.output_names], names=["feature", "output"]
+            )
+        return pd.DataFrame(self.values.reshape(len(self), -1), self.index, columns, copy=True)
+
+    def summary(self, prob: float = 0.9) -> pd.DataFrame:
+        """Return one line per row and feature: the value, the doubt about it and its error."""
+        columns = {"value": self.values}
+        if len(self.model_weights) > 1:
+            columns["lower"], columns["upper"] = self.interval(prob)
+            columns["p_positive"] = np.tensordot(self.model_weights, self._denoised() > 0, 1)
+        by_feature = self.ancestor_probability.reshape(-1, *[1] * (self.values.ndim - 2))
+        columns["p_ancestor"] = np.broadcast_to(by_feature, self.values.shape)
+        columns["stderr"] = self.stderr
+        levels = {"row": self.index.to_flat_index(), "feature": self.feature_names}
+        if self.output_names is not None:
+            levels["output"] = self.output_names
+        index = pd.MultiIndex.from_product(list(levels.values()), names=list(levels))
+        return pd.DataFrame({name: array.ravel() for name, array in columns.items()}, index)
+
+    def __repr__(self) -> str:
+        models = len(self.model_weights)
+        title = (
+            f"Explanation of {self.target!r}: {self.payoff} payoff, {self.orderings} orderings, "
+            + (f"{models} models, " if models > 1 else "")
+            + self.estimator
+        )
+        digits = "{:.4g}".format
+        if len(self) == 1 and self.output_names is None:
+            table = self.summary().droplevel("row").rename_axis(None)
+            table.insert(0, "data", self.data[0])
+            ends = f"base {self.base_values[0]:.4g}, full {self.full_values[0]:.4g}"
+            return f"{title}\n{table.to_string(float_format=digits, max_rows=60)}\n{ends}"
+        table = self.to_frame().rename_axis(columns=lambda name: None)
+        text = table.to_string(float_format=digits, max_rows=20, max_cols=12)
+        return f"{title}\n{text}\nlargest stderr {self.stderr.max(initial=0):.2g}"
+
+
+ROW_AXES = {f.name: f.metadata["row axis"] for f in fields(Explanation) if f.metadata}
