@@ -73,6 +73,11 @@ class Noise:
     def _sobol(self) -> Tensor:
         return self._sequence.sobol(*self._span)
 
+    def head(self, draws: int) -> "Noise":
+        """Return a block that starts where this one does, with at most ``draws`` draws."""
+        start, stop = self._span
+        return Noise(self._sequence, start, min(stop, start + draws))
+
     def generator(self, name: Hashable) -> torch.Generator:
         """Return a fresh generator for randomness whose amount is not known in advance."""
         return seeded_generator(self._sequence.seed, name, self._span)

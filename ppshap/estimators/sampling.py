@@ -61,6 +61,8 @@ class _Run:
             for name, size in gains.noise_sizes(payoff).items():
                 sizes[name] = max(size, sizes.get(name, 0))
         self._sequence = NoiseSequence(sizes, budget.seed)
+        # Freeing one large block tells glibc to keep smaller ones, not fault them in at each batch.
+        torch.empty(30 * 2**20, dtype=torch.uint8)
         self.bar = tqdm(
             desc="ppshap",
             total=0,

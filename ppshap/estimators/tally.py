@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ppshap.estimators.estimate import Estimate, mean
-from ppshap.estimators.gains import Gains, draw_gains
+from ppshap.estimators.gains import by_replicate, draw_gains, float32_suffices
 from ppshap.estimators.tails import Peaks
 from ppshap.noise import REPLICATES, Noise
 from ppshap.payoffs.payoff import Payoff
@@ -27,45 +27,52 @@ class Tally:
         self.draws = torch.zeros(len(rows), dtype=torch.int64)
         self.differences = torch.zeros(players, len(rows), dtype=torch.int64)
         self._gains = torch.zeros(players, len(rows), REPLICATES, outputs, dtype=torch.float64)
-        self._gap, self._full = torch.zeros_like(self._gains[0]), torch.zeros_like(self._gains[0])
+        self._own_base, self._full = (
+            torch.zeros_like(self._gains[0]),
+            torch.zeros_like(self._gains[0]),
+        )
         self._base, self._base_draws = torch.zeros_like(self._full[0]), 0
         self._base_squares = torch.zeros(outputs, dtype=torch.float64)
         # Sums are of distances from these, which keeps precision far from zero.
         self._base_origin = torch.zeros_like(self._base_squares)
         self._full_origin = torch.zeros_like(self._full[:, :1])
         self._peaks = Peaks(len(rows) + 1 if watchful else 0)  # the last is the base
+        self._tried, self._rough = torch.zeros(2, len(rows), dtype=torch.bool)
 
     def add(self, rows: Tensor, noise: Noise) -> None:
         """Draw for ``rows``, all of which have had the draws before ``noise``."""
         start = int(self.draws[rows[0]])
-        gains = draw_gains(self.payoff, self.rows[rows], noise)
-        base = gains.base.expand(1, noise.draws, -1)
-        full = gains.full.expand(len(rows), noise.draws, -1)
-        if start == 0:
-            self._full_origin[rows] = full[:, :1]
-        self._gains[:, rows] += _by_replicate(gains.players)
-        self._gap[rows] += _by_replicate(full - base)
-        self._full[rows] += _by_replicate(full - self._full_origin[rows])
+        base, full = ends = self.payoff.ends(self.rows[rows], noise)
+        counted = (self.differences[:, rows] < ENOUGH_DIFFERENCES).any(1) & self.payoff.relevant
+        rough = self._is_rough(rows, start, noise)
+        gains = draw_gains(self.payoff, self.rows[rows], noise, ends, counted, rough)
+        self._gains[:, rows] += gains.sums
+        self.differences[:, rows] += gains.differences
         self.draws[rows] += noise.draws
         if self._watchful:
-            self._watch(rows, start, gains)
+            self._peaks.add(rows, start, gains.sizes.double())
+
+        base, full = base.expand(1, noise.draws, -1), full.expand(len(rows), -1, -1)
+        if start == 0:
+            self._full_origin[rows] = full[:, :1]
+        if self._base_draws == 0:
+            self._base_origin = base[0].median(0).values
+        self._own_base[rows] += by_replicate(base - self._base_origin)
+        if full.shape[1] > 1:
+            self._full[rows] += by_replicate(full - self._full_origin[rows])
         if start == self._base_draws:
             self._add_base(start, base[0])
 
-    def _watch(self, rows: Tensor, start: int, gains: Gains) -> None:
-        sizes = torch.zeros_like(gains.players[0])
-        for gain in gains.players:
-            sizes.addcmul_(gain, gain)
-        self._peaks.add(rows, start, sizes.sum(-1).sqrt_())
-        wanting = (self.differences[:, rows] < ENOUGH_DIFFERENCES).any(1) & self.payoff.relevant
-        for player in wanting.nonzero()[:, 0].tolist():
-            self.differences[player, rows] += gains.players[player].any(-1).sum(-1)
+    def _is_rough(self, rows: Tensor, start: int, noise: Noise) -> bool:
+        """Say whether to use float32, trying it out once the rows prove worth the trial."""
+        if not self._tried[rows].all() and start * len(rows) > self.payoff.batch // 2:
+            self._rough[rows] = float32_suffices(self.payoff, self.rows[rows], noise.head(128))
+            self._tried[rows] = True
+        return bool(self._rough[rows].all())
 
     def _add_base(self, start: int, base: Tensor) -> None:
-        if start == 0:
-            self._base_origin = base.median(0).values
         centred = base - self._base_origin
-        self._base += _by_replicate(centred)
+        self._base += by_replicate(centred)
         self._base_squares += centred.square().sum(0)
         self._base_draws += len(base)
         if self._watchful:
@@ -88,7 +95,8 @@ class Tally:
         base = self._base_origin + self._base / (self._base_draws // REPLICATES)
         # Where hidden noise reaches the full coalition, it cancels best against the same draws.
         noisy = self._full.abs().amax(1, keepdim=True) > 0
-        gap = torch.where(noisy, self._gap / points, self._full_origin - base)
+        paired = self._full_origin - self._base_origin + (self._full - self._own_base) / points
+        gap = torch.where(noisy, paired, self._full_origin - base)
         full = torch.where(noisy, base + gap, self._full_origin)
 
         values = self._gains / points
@@ -102,7 +110,3 @@ class Tally:
             base.expand_as(full).transpose(0, 1)[None],
             full.transpose(0, 1)[None],
         )
-
-
-def _by_replicate(draws: Tensor) -> Tensor:
-    return draws.unflatten(-2, (-1, REPLICATES)).sum(-3)

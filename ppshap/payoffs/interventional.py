@@ -10,13 +10,14 @@ from torch import Tensor
 from ppshap.noise import Noise
 from ppshap.payoffs.outcome import Outcome, occasion
 from ppshap.programs.handlers import Statement
-from ppshap.programs.isolation import double_precision
+from ppshap.programs.isolation import working_precision
 from ppshap.programs.simulator import Simulator
 from ppshap.programs.trace import Trace
+from ppshap.tapes.batching import to_working_precision
 from ppshap.tapes.tape import Plan, Values
 
 # A batch of this many numbers stays in the CPU's cache, yet outweighs the cost of a torch call.
-_BATCH = 2**15
+_BATCH = 2**16
 _MEMORY = 2**24  # numbers held at once
 
 
@@ -92,9 +93,14 @@ class Replayed(ProgramPayoff):
         self._flip_plans = [Plan(tape, flip, [output]) for flip in flips]
         self._empty_plan = Plan(tape, varying, [output, *self._checks])
         cut = {trace.sites[name].value for name in self._features}
-        self._full_plan = Plan(tape, (tape.upstream([output], cut) & varying) - cut, [output])
+        ends = [output, *self._checks]
+        self._full_plan = Plan(tape, (tape.upstream(ends, cut) & varying) - cut, ends)
+        self._constants = {slot: v for slot, v in tape.constants.items() if slot in needed}
+        # Uniform noise keeps its precision, or its tails would be lost.
+        inputs = tape.reads([slot for slot in varying if tape.steps[slot].function])
+        self._rounded = inputs - {slot for slot, _ in trace.noise.values()}
 
-        sizes = [tape.sizes[slot] for slot in needed]
+        sizes = [1, *(tape.sizes[slot] for slot in needed)]
         width = sum(sizes) + len(players) * tape.sizes[output]
         self.batch = max(1, min(4 * _BATCH // (3 + max(sizes)), 4 * _MEMORY // width))
         self._cache: list[tuple[tuple[Noise, int | None], Values, Tensor]] = []
@@ -103,23 +109,25 @@ class Replayed(ProgramPayoff):
         values, empty = self._on(noise)
         sites, held = self.trace.sites, self.simulator.held
         values = values | {sites[name].value: held[name][rows, None] for name in self._features}
-        return empty, self._checked(_run(self._full_plan, values)[self._output], rows)
+        return empty, self._result(_run(self._full_plan, values), rows)
 
     def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
-        return self._checked(self._at(coalitions, rows, noise)[self._output], rows)
+        return self._result(self._at(coalitions, rows, noise, torch.float64), rows)
 
-    def flips(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Iterator[Tensor]:
-        values = self._at(coalitions, rows, noise)
-        yield self._checked(values[self._output], rows)
+    def flips(
+        self, coalitions: Tensor, rows: Tensor, noise: Noise, dtype: torch.dtype
+    ) -> Iterator[Tensor]:
+        values = self._at(coalitions, rows, noise, dtype)
+        yield self._result(values, rows)
         for masks, plan in zip(filter(None, self._masks), self._flip_plans, strict=True):
             flipped = values | dict.fromkeys(masks, ~values[masks[0]])
-            yield self._checked(_run(plan, flipped)[self._output], rows)
+            yield self._checked(_run(plan, flipped, dtype)[self._output], rows)
 
     def _on(self, noise: Noise) -> tuple[Values, Tensor]:
         """Return what depends on noise alone, and the empty coalition. All rows share both."""
         key = noise, self._posterior_draw
         if not self._cache or self._cache[0][0] != key:
-            values = self.trace.tape.constants | self.trace.noise_values(noise, self._needed)
+            values = self._constants | self.trace.noise_values(noise, self._needed)
             posterior_draws = self._posterior_draws(noise)
             for name, slot in self.trace.parameters.items():
                 if slot in self._needed:
@@ -127,17 +135,22 @@ class Replayed(ProgramPayoff):
             values = _run(self._noise_plan, values)
             for switch in self.trace.switches.values():
                 values[switch.mask], values[switch.held] = False, None
-            natural = self._validated(_run(self._empty_plan, values), None)
-            self._cache[:] = [(key, values, self._checked(natural[self._output], None))]
+            self._cache[:] = [(key, values, self._result(_run(self._empty_plan, values), None))]
         return self._cache[0][1:]
 
-    def _at(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Values:
+    def _at(self, coalitions: Tensor, rows: Tensor, noise: Noise, dtype: torch.dtype) -> Values:
         values = dict(self._on(noise)[0])
         for masks, present in zip(self._masks, coalitions[:, None], strict=True):
             values.update(dict.fromkeys(masks, present))
         for name in self._features:
             values[self.trace.switches[name].held] = self.simulator.held[name][rows, None]
-        return self._validated(_run(self._coalition_plan, values), rows)
+        if dtype != torch.float64:
+            with working_precision(dtype):
+                values |= {slot: to_working_precision(values[slot]) for slot in self._rounded}
+        return _run(self._coalition_plan, values, dtype)
+
+    def _result(self, values: Values, rows: Tensor | None) -> Tensor:
+        return self._checked(self._validated(values, rows)[self._output], rows)
 
     def _validated(self, values: Values, rows: Tensor | None) -> Values:
         for slot, name in self._checks.items():
@@ -215,6 +228,6 @@ class Looped(ProgramPayoff):
         return found[-1]
 
 
-def _run(plan: Plan, values: Values) -> Values:
-    with double_precision():
+def _run(plan: Plan, values: Values, dtype: torch.dtype = torch.float64) -> Values:
+    with working_precision(dtype):
         return plan(values)

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Protocol, runtime_checkable
 
+import torch
 from torch import Tensor
 
 from ppshap.noise import Noise
@@ -39,5 +40,11 @@ class Payoff(Protocol):
 class Flippable(Payoff, Protocol):
     """A payoff that evaluates the neighbours of a coalition for less than the price of each."""
 
-    def flips(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Iterator[Tensor]:
-        """Yield draws for ``coalitions``, then with each relevant player flipped in turn."""
+    def flips(
+        self, coalitions: Tensor, rows: Tensor, noise: Noise, dtype: torch.dtype
+    ) -> Iterator[Tensor]:
+        """Yield draws for ``coalitions``, then with each relevant player flipped in turn.
+
+        Args:
+            dtype: The precision to compute in. Below float64, an error may be down to rounding.
+        """

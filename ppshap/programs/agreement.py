@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ppshap.noise import NoiseSequence, seeded_generator
 from ppshap.programs.handlers import Statement
-from ppshap.programs.isolation import double_precision
+from ppshap.programs.isolation import working_precision
 from ppshap.programs.trace import Reader, Trace
 from ppshap.tapes.obstacles import Obstacle
 from ppshap.tapes.tape import Slot, Values
@@ -47,7 +47,7 @@ def disagreement(
 
     def visit(statement: Statement, value: Tensor) -> None:
         if site := trace.sites.get(statement.name):
-            for slot, result in ((site.natural, value), (site.reading, read(statement, value))):
+            for slot, result in {site.reading: read(statement, value), site.natural: value}.items():
                 if slot in values and result is not None:
                     expected.setdefault((statement.name, slot), []).append(result.detach().clone())
 
@@ -63,7 +63,7 @@ def disagreement(
 
 def _replay(trace: Trace, values: Values, end: int) -> Obstacle | None:
     """Run every step, needed or not: one that cannot be batched may have set a later shape."""
-    with double_precision():
+    with working_precision():
         for slot, step in enumerate(trace.tape.steps[:end]):
             if step.function and all(read in values for read in step.inputs):
                 try:

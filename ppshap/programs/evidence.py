@@ -11,7 +11,6 @@ from torch import Tensor
 from ppshap.errors import check_known, listing
 from ppshap.programs.program import unanswered_evidence
 from ppshap.programs.trace import Trace
-from ppshap.tapes.batching import to_double
 
 
 def read_draws(samples: Any) -> dict[str, Tensor]:
@@ -23,9 +22,10 @@ def read_draws(samples: Any) -> dict[str, Tensor]:
             "posterior_samples must map site names to their draws, as mcmc.get_samples() does."
         )
     draws = {
-        str(name): to_double(v.detach() if isinstance(v, Tensor) else torch.tensor(np.asarray(v)))
-        for name, v in samples.items()
+        str(name): value.detach() if isinstance(value, Tensor) else torch.tensor(np.asarray(value))
+        for name, value in samples.items()
     }
+    draws = {name: v.double() if v.is_floating_point() else v for name, v in draws.items()}
     lengths = {name: len(value) if value.dim() else 0 for name, value in draws.items()}
     if len(set(lengths.values())) > 1 or 0 in lengths.values():
         raise ValueError(

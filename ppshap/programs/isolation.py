@@ -35,11 +35,11 @@ def reseed(seed: int) -> None:
 
 
 @contextmanager
-def double_precision() -> Iterator[None]:
-    """Make the Python floats in a model float64."""
-    dtype = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
+def working_precision(dtype: torch.dtype = torch.float64) -> Iterator[None]:
+    """Set the dtype that a model's Python floats, and the results of a tape, take."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
     try:
         yield
     finally:
-        torch.set_default_dtype(dtype)
+        torch.set_default_dtype(before)

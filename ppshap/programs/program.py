@@ -15,8 +15,8 @@ from ppshap.errors import listing
 from ppshap.noise import Noise
 from ppshap.programs import families, handlers
 from ppshap.programs.handlers import Statement
-from ppshap.programs.isolation import double_precision, reseed
-from ppshap.tapes.batching import map_nested, to_double
+from ppshap.programs.isolation import reseed, working_precision
+from ppshap.tapes.batching import map_nested, to_working_precision
 
 NamedUniform = Callable[[Hashable, torch.Size], Tensor]
 Visitor = Callable[[Statement, Tensor], None]
@@ -78,12 +78,12 @@ class Program:
         def natural_value(statement: Statement) -> Tensor:
             self._check(statement, seen)
             seen.add(statement.name)
-            value = to_double(self._value(statement, uniform, parameters)).clone()
+            value = to_working_precision(self._value(statement, uniform, parameters)).clone()
             visit(statement, value)
             return value
 
         promotion = _Promotion() if self._mixes_precisions else nullcontext()
-        with double_precision(), promotion, mode or nullcontext():
+        with working_precision(), promotion, mode or nullcontext():
             handlers.run(self.model, natural_value, held, passed_on)
         if missing := [name for name in held if name not in seen]:
             raise ValueError(
@@ -100,7 +100,7 @@ class Program:
         if statement.given is not None and not (statement.observed and self.redraws_observed):
             return torch.as_tensor(statement.given)
         calls = count()
-        return families.draw(distribution, lambda shape: uniform((name, next(calls)), shape))
+        return families.draw(distribution, lambda s: uniform((name, next(calls)), torch.Size(s)))
 
     def _check(self, statement: Statement, seen: set[str]) -> None:
         name = statement.name
@@ -143,5 +143,5 @@ class _Promotion(TorchFunctionMode):
         try:
             return func(*args, **(kwargs or {}))
         except RuntimeError:
-            args, kwargs = map_nested(to_double, (args, kwargs or {}))
+            args, kwargs = map_nested(to_working_precision, (args, kwargs or {}))
             return func(*args, **kwargs)

@@ -23,7 +23,8 @@ def _from_numpy(function: Callable[..., Array]) -> Callable[..., Tensor]:
         broadcast = torch.broadcast_tensors(*tensors)
         with np.errstate(all="ignore"):
             result = function(*(t.double().flatten().numpy(force=True) for t in broadcast))
-        return torch.from_numpy(result).view(broadcast[0].shape).to(broadcast[0].device)
+        shaped = torch.from_numpy(result).view(broadcast[0].shape)
+        return shaped.to(broadcast[0].device, torch.get_default_dtype())
 
     return elementwise(wrap_torch_function(lambda *tensors: tensors)(on_tensors))
 

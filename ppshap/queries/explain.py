@@ -10,23 +10,20 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ppshap.errors import SlowModelWarning, ToleranceWarning, check_known, listing, warn
-from ppshap.estimators.estimate import Estimate, average
-from ppshap.estimators.sampling import Budget, sample, sample_spread
+from ppshap.errors import SlowModelWarning, check_known, listing, warn
+from ppshap.estimators.estimate import average
+from ppshap.estimators.sampling import Budget
 from ppshap.models.candidates import Candidates, Model
 from ppshap.models.linear import LinearSEM
 from ppshap.noise import REPLICATES
-from ppshap.payoffs.interventional import ProgramPayoff
 from ppshap.programs.evidence import read_draws
 from ppshap.programs.isolation import isolated
 from ppshap.programs.simulator import Simulator
 from ppshap.queries import methods
+from ppshap.queries.compute import compute
 from ppshap.queries.methods import Method
 from ppshap.queries.rows import as_data, as_table, feature_labels, numbers
-from ppshap.results.averaging import averaged_fields
-from ppshap.results.explanation import ROW_AXES, Explanation
-
-_MEMORY = 2**23  # numbers in the replicates of one block of rows
+from ppshap.results.explanation import Explanation
 
 
 def explain(
@@ -68,38 +65,42 @@ def explain(
     name = str(target)
     labels = feature_labels(rows, features, name)
     draws = read_draws(posterior_samples)
-    candidates = model if isinstance(model, Candidates) else None
+    named: dict[Hashable, Any] = {None: model}
+    weights = torch.ones(1, dtype=torch.float64)
+    if isinstance(model, Candidates):
+        named = dict(zip(model.names, model.models, strict=True))
+        weights = torch.tensor(model.weights)
 
     with isolated(budget.seed):
-        table, chosen = _choose_methods(model, rows, labels, name, draws)
-        weights = torch.tensor(candidates.weights if candidates else [1.0], dtype=torch.float64)
-        draw_count = len(next(iter(draws.values()), ()))
-        fields = _compute(chosen, weights, table, draw_count, budget)
+        table, chosen = _choose_methods(named, rows, labels, name, draws)
+        fields = compute(list(chosen.values()), weights, table.index, budget)
 
-    shape = chosen[0].output_shape
-    names: list[Hashable] = candidates.names if candidates else [0]
-    if draws:
-        names = [(n, d) if candidates else d for n in names for d in range(draw_count)]
-    unknown = torch.full((len(labels),), torch.nan)
-    ancestors = torch.stack(
-        [(unknown if m.ancestors is None else m.ancestors).double() for m in chosen]
-    )
+    shape = next(iter(chosen.values())).output_shape
+    believed = weights > 0
+    ancestors = torch.stack([method.ancestors.double() for method in chosen.values()])
     return Explanation(
-        **{k: v if shape or k == "num_samples" else v[..., 0] for k, v in fields.items()},
+        **{k: (v if shape or v.dim() == 1 else v[..., 0]).numpy() for k, v in fields.items()},
         data=as_data(table),
         index=table.index,
-        model_weights=_per_draw(weights, draw_count).numpy(),
-        model_names=list(names),
-        ancestor_probability=average(ancestors[weights > 0], weights[weights > 0])
-        .clamp(0, 1)
-        .numpy(),
+        model_names=_model_names(chosen),
+        ancestor_probability=average(ancestors[believed], weights[believed]).clamp(0, 1).numpy(),
         feature_names=labels,
         output_names=[i if len(i) > 1 else i[0] for i in np.ndindex(*shape)] if shape else None,
         target=name,
         payoff=payoff,
         orderings=orderings,
-        estimator=" and ".join(dict.fromkeys(method.name for method in chosen)),
+        estimator=" and ".join(dict.fromkeys(method.name for method in chosen.values())),
     )
+
+
+def _model_names(chosen: Mapping[Hashable, Method]) -> list[Hashable]:
+    if None in chosen:
+        return list(range(len(chosen[None].variants) or 1))
+    return [
+        label
+        for name, method in chosen.items()
+        for label in [(name, draw) for draw in range(len(method.variants))] or [name]
+    ]
 
 
 def _budget(tolerance: Any, max_samples: Any, random_state: Any, progress: bool | None) -> Budget:
@@ -119,11 +120,13 @@ def _budget(tolerance: Any, max_samples: Any, random_state: Any, progress: bool 
 
 
 def _choose_methods(
-    model: Any, rows: Any, labels: list[Hashable], target: str, draws: Mapping[str, Tensor]
-) -> tuple[pd.DataFrame, list[Method]]:
+    named: Mapping[Any, Any],
+    rows: Any,
+    labels: list[Hashable],
+    target: str,
+    draws: Mapping[str, Tensor],
+) -> tuple[pd.DataFrame, dict[Hashable, Method]]:
     """Check every candidate against the question before any long work starts."""
-    several = isinstance(model, Candidates)
-    named = dict(zip(model.names, model.models, strict=True)) if several else {None: model}
     explained = {**dict.fromkeys(map(str, labels), "feature"), target: "target"}
     table, columns, chosen = None, {}, {}
     for name, candidate in named.items():
@@ -148,7 +151,7 @@ def _choose_methods(
         shapes = {name: tuple(method.output_shape) for name, method in by_name.items()}
         raise ValueError(f"The candidates give {target!r} different shapes: {shapes}.")
     _warn_if_slow(by_name)
-    return table, list(by_name.values())
+    return table, by_name
 
 
 @contextmanager
@@ -172,59 +175,3 @@ def _warn_if_slow(by_name: Mapping[Hashable, Method]) -> None:
             "torch.stack for torch.tensor([a, b])) and draw only with pyro.sample.",
             SlowModelWarning,
         )
-
-
-def _compute(
-    chosen: Sequence[Method], weights: Tensor, table: pd.DataFrame, draw_count: int, budget: Budget
-) -> dict[str, Any]:
-    """Return the fields of the result that have rows, computing a block of rows at a time."""
-    distinct = list({id(method): method for method in chosen}.values())
-    position = {id(method): i for i, method in enumerate(distinct)}
-    which = torch.tensor([position[id(method)] for method in chosen])
-    merged = weights.new_zeros(len(distinct)).index_add(0, which, weights)
-    outputs = int(np.prod(chosen[0].output_shape))
-    payoffs = [method.source for method in distinct if isinstance(method.source, ProgramPayoff)]
-    per_row = len(chosen) * max(1, draw_count) * (table.shape[1] + 2) * outputs
-    per_row *= REPLICATES if payoffs else 1
-
-    blocks, unconverged = [], {}
-    for rows in torch.arange(len(table)).split(max(1, _MEMORY // per_row)):
-        sources = [
-            m.source if isinstance(m.source, ProgramPayoff) else m.source(rows) for m in distinct
-        ]
-        samples = torch.zeros_like(rows)
-        if payoffs:
-            sampled = sample(sources, merged, rows, outputs, budget)
-            estimates, samples = sampled.estimate.split(), sampled.draws
-            failed = sampled.unconverged
-            unconverged.update(
-                zip(rows[failed].tolist(), sampled.error[failed].tolist(), strict=True)
-            )
-            if draw_count:
-                estimates = [
-                    sample_spread(
-                        [p.given(d) for d in range(draw_count)], rows, sampled, budget
-                    ).centred_on(pooled)
-                    for p, pooled in zip(payoffs, estimates, strict=True)
-                ]
-        else:
-            estimates = sources
-        estimate = Estimate.join([estimates[i] for i in which.tolist()])
-        blocks.append(
-            averaged_fields(estimate, _per_draw(weights, draw_count)) | {"num_samples": samples}
-        )
-    if unconverged:
-        worst = max(unconverged.values())
-        reached = f"an error of {worst:.2g}, against a tolerance of {budget.tolerance:.2g}"
-        if worst <= budget.tolerance:
-            reached += ", but differences too rare or too uneven to trust that error"
-        warn(
-            f"Row {listing(table.index[list(unconverged)])} reached max_samples with {reached}. "
-            "Raise max_samples or tolerance.",
-            ToleranceWarning,
-        )
-    return {k: torch.cat([block[k] for block in blocks], ROW_AXES[k]).numpy() for k in blocks[0]}
-
-
-def _per_draw(weights: Tensor, draw_count: int) -> Tensor:
-    return weights.repeat_interleave(draw_count) / draw_count if draw_count else weights

@@ -20,22 +20,24 @@ from ppshap.tapes.obstacles import Obstacle
 MAX_LINEAR_NODES = 10_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Method:
     """How one model is explained.
 
     Attributes:
         source: A payoff to sample, or a function from row positions to the exact answer.
-        ancestors: Which players can affect the target; None if that cannot be established.
+        ancestors: Which players can affect the target; NaN if that cannot be established.
         output_shape: The shape of the target's mean.
         obstacle: Why the model runs one draw at a time, if it does.
+        variants: The payoff at each posterior draw, if there are any.
     """
 
     name: str
     source: ProgramPayoff | Callable[[Tensor], Estimate]
-    ancestors: Tensor | None
+    ancestors: Tensor
     output_shape: tuple[int, ...] = ()
     obstacle: Obstacle | None = None
+    variants: Sequence[ProgramPayoff] = ()
 
 
 def for_program(
@@ -46,11 +48,15 @@ def for_program(
     trace, obstacle = simulator.trace(outcome.read, [target])
     reading = outcome.read(simulator.statements[target], simulator.naturals[target])
     assert reading is not None
-    if obstacle:
-        looped = Looped(simulator, trace, outcome, players)
-        return Method("sampling one draw at a time", looped, None, reading.shape, obstacle)
-    replayed = Replayed(simulator, trace, outcome, players)
-    return Method("batched sampling", replayed, replayed.relevant, reading.shape)
+    payoff = (Looped if obstacle else Replayed)(simulator, trace, outcome, players)
+    return Method(
+        "sampling one draw at a time" if obstacle else "batched sampling",
+        payoff,
+        torch.full((len(players),), torch.nan) if obstacle else payoff.relevant,
+        reading.shape,
+        obstacle,
+        [payoff.given(draw) for draw in range(simulator.draw_count)] if simulator.draws else (),
+    )
 
 
 def for_linear(model: LinearSEM, columns: Mapping[str, Tensor], target: str) -> Method:

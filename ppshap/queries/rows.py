@@ -48,7 +48,9 @@ def as_table(
     if isinstance(rows, pd.DataFrame):
         table = rows[list(labels)]
     else:
-        columns = {label: _column(rows[label], shapes.get(str(label), ())) for label in labels}
+        columns = {
+            label: _column(label, rows[label], shapes.get(str(label), ())) for label in labels
+        }
         lengths = {k: len(v) for k, v in columns.items() if not isinstance(v, _Repeated)}
         if len(set(lengths.values())) > 1:
             raise ValueError(f"The columns of rows have different lengths: {lengths}.")
@@ -81,7 +83,7 @@ class _Repeated(list[Any]):
     """A single value, which stands for every row."""
 
 
-def _column(value: Any, shape: tuple[int, ...]) -> Any:
+def _column(label: Hashable, value: Any, shape: tuple[int, ...]) -> Any:
     if isinstance(value, pd.Series | pd.api.extensions.ExtensionArray):
         return value
     if isinstance(value, Tensor):
@@ -93,8 +95,8 @@ def _column(value: Any, shape: tuple[int, ...]) -> Any:
         return _Repeated([np.asarray(value)])
     if shape and cells and not np.shape(cells[0]) and np.prod(shape) > 1:
         raise ValueError(
-            f"rows has {len(cells)} numbers for a site of shape {shape}. Give one value of that "
-            "shape, or one for each row."
+            f"{label!r} has {len(cells)} numbers, but the site has shape {shape}. Give one value "
+            "of that shape, or one for each row."
         )
     return cells
 

@@ -47,8 +47,10 @@ def map_nested(function: Callable[[Any], Any], nested: Any) -> Any:
     return function(nested)
 
 
-def to_double(value: Any) -> Any:
-    return value.double() if isinstance(value, Tensor) and value.is_floating_point() else value
+def to_working_precision(value: Any) -> Any:
+    """Cast a float tensor to the default dtype, which is how a run's precision is set."""
+    floating = isinstance(value, Tensor) and value.is_floating_point()
+    return value.to(torch.get_default_dtype()) if floating else value
 
 
 def with_rank(value: Tensor, rank: int) -> Tensor:
@@ -79,11 +81,12 @@ class Vectorised:
         lead = [max(value.shape[axis] for value in inputs) for axis in (0, 1)]
         flat = [value.expand(*lead, *value.shape[2:]).flatten(0, 1) for value in inputs]
         result = torch.vmap(self._once)(*flat)
-        return map_nested(lambda value: to_double(value).unflatten(0, lead), result)
+        return map_nested(lambda value: to_working_precision(value).unflatten(0, lead), result)
 
     def _once(self, *inputs: Tensor) -> Any:
         def fill(item: Any) -> Any:
-            return inputs[item.position] if isinstance(item, Placeholder) else item
+            value = inputs[item.position] if isinstance(item, Placeholder) else item
+            return to_working_precision(value)
 
         args, kwargs = map_nested(fill, self.arguments)
         if self.writes:

@@ -14,12 +14,13 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from ppshap.tapes.arithmetic import float_step
 from ppshap.tapes.batching import (
     Placeholder,
     Vectorised,
     is_elementwise,
     map_nested,
-    to_double,
+    to_working_precision,
     with_rank,
     with_shape,
 )
@@ -150,8 +151,7 @@ class Recorder(TorchFunctionMode):
         elif name in _COPIES:
             self.track(result, inputs[0])
         elif name in _CASTS and args and isinstance(args[0], Tensor):
-            dtype = torch.float64 if result.is_floating_point() else result.dtype
-            self._derive(result, frozen[0][0], inputs, partial(Tensor.to, dtype=dtype))
+            self._derive(result, frozen[0][0], inputs, partial(_cast, dtype=result.dtype))
         elif is_elementwise(func, len(args)) and _all_positional(frozen[0], inputs):
             self._elementwise(result, func, args, frozen, inputs)
         else:
@@ -176,7 +176,10 @@ class Recorder(TorchFunctionMode):
             else:
                 aligned = Step(partial(with_rank, rank=result.dim()), (inputs[item.position],))
                 operands.append(self.tape.add(aligned, 0))
-        self.step(result, partial(func, **frozen[1]) if frozen[1] else func, *operands)
+        step = Step(partial(func, **frozen[1]) if frozen[1] else func, tuple(operands))
+        if not frozen[1] and all(a.is_floating_point() for a in args if isinstance(a, Tensor)):
+            step = float_step(self.tape, func.__name__, operands) or step
+        self.track(result, self.tape.add(step, result.numel()))
 
     def _vectorised(self, result: Any, function: Vectorised, inputs: list[Slot]) -> None:
         if isinstance(result, Tensor):
@@ -201,7 +204,7 @@ class Recorder(TorchFunctionMode):
     def _snapshot(self, tensor: Tensor) -> Tensor:
         key = id(tensor), tensor._version
         if key not in self._snapshots:
-            self._snapshots[key] = tensor, to_double(tensor.detach()).clone()
+            self._snapshots[key] = tensor, to_working_precision(tensor.detach()).clone()
         return self._snapshots[key][1]
 
     def _stray(self, result: Any) -> None:
@@ -218,6 +221,10 @@ def _writes(name: str, kwargs: dict[str, Any]) -> bool:
     if name.endswith("__"):
         return name == "__setitem__" or name in _IN_PLACE_OPERATORS
     return name.endswith("_") or bool(kwargs.get("inplace"))
+
+
+def _cast(value: Tensor, dtype: torch.dtype) -> Tensor:
+    return value.to(torch.get_default_dtype() if dtype.is_floating_point else dtype)
 
 
 def _only_tensors(result: Any) -> bool:

@@ -8,6 +8,10 @@ Slot = int
 Values = dict[Slot, Any]
 
 
+def identity(value: Any) -> Any:
+    return value
+
+
 @dataclass(frozen=True)
 class Step:
     """A pure function of earlier slots. Inputs and constants have no function."""

@@ -1,0 +1,154 @@
+"""Time x squared error on random nonlinear simulators, beside shap and shapiq, on one thread.
+
+ppshap is timed for a whole `explain` call. Each peer gets the NumPy twin, and its best split of
+coalitions and draws. Peers explain row by row, so their cost per row is measured on a few rows.
+"""
+
+import argparse
+import logging
+import time
+import warnings
+
+import numpy as np
+import pandas as pd
+import shap
+import shapiq
+import torch
+from threadpoolctl import threadpool_limits
+
+import ppshap
+from benchmarks.workloads import Simulator
+
+PEER_ROWS = 4
+
+
+def game(simulator, row, draws, shared, rng):
+    """Return the payoff of a coalition matrix. Each call has fresh noise, shared or not within."""
+
+    def payoff(coalitions):
+        forced = np.atleast_2d(np.asarray(coalitions, dtype=bool))
+        noise = simulator.noise(draws, rng)[:, None]
+        means = []
+        # Pieces that fit the cache are the fastest.
+        for piece in np.array_split(forced, -(-len(forced) * draws // 2**14)):
+            if not shared:
+                noise = simulator.noise(len(piece) * draws, rng).reshape(simulator.n, -1, draws)
+            means.append(simulator.simulate(piece.T[..., None], row, noise).mean(-1))
+        return np.concatenate(means)
+
+    return payoff
+
+
+def shap_permutation(payoff, n, budget, seed):
+    explainer = shap.PermutationExplainer(payoff, np.zeros((1, n)), seed=seed)
+    return explainer(np.ones((1, n)), max_evals=budget, batch_size=budget, silent=True).values[0]
+
+
+def shapiq_method(approximator, **options):
+    def run(payoff, n, budget, seed):
+        values = approximator(n=n, random_state=seed, **options).approximate(budget, payoff)
+        return np.array([values[(j,)] for j in range(n)])
+
+    return run
+
+
+PEERS = {
+    "shap Permutation": shap_permutation,
+    "shapiq KernelSHAP": shapiq_method(shapiq.KernelSHAP),
+    "shapiq KernelSHAP, paired": shapiq_method(shapiq.KernelSHAP, pairing_trick=True),
+    "shapiq SVARM": shapiq_method(shapiq.SVARM),
+}
+
+
+def splits(name, n):
+    """Yield (coalitions, draws per coalition, whether they share noise) to try."""
+    if name.startswith("shap "):
+        yield from ((2**18 // draws, draws, True) for draws in (16, 64, 256))
+        return
+    for budget in {min(budget, 2**n) for budget in (256, 1024, 4096)}:
+        for simulations in (2**18, 2**20) if budget == 2**n else (2**19,):
+            yield from ((budget, simulations // budget, shared) for shared in (True, False))
+
+
+def peer_costs(simulator, rows, truth):
+    """Return each peer's least seconds per row x squared error per row, and its split."""
+    rng, best = np.random.default_rng(0), {}
+    for name, peer in PEERS.items():
+        peer(game(simulator, rows[0], 4, True, rng), simulator.n, 4 * simulator.n, 0)  # warm up
+
+        def cost(split, repeats, peer=peer):
+            budget, draws, shared = split
+            start = time.perf_counter()
+            errors = [
+                peer(game(simulator, row, draws, shared, rng), simulator.n, budget, seed) - true
+                for row, true in zip(rows, truth, strict=True)
+                for seed in rng.integers(2**31, size=repeats).tolist()
+            ]
+            seconds = (time.perf_counter() - start) / len(errors)
+            return seconds * np.square(errors).sum(1).mean()
+
+        split = min(splits(name, simulator.n), key=lambda split: cost(split, 1))
+        best[name] = cost(split, 3), split  # measured afresh: the least of noisy costs is too low
+    return best
+
+
+def own_cost(simulator, rows, repeats):
+    """Return seconds per call, and seconds per row x variance per row over independent seeds."""
+    start = time.perf_counter()
+    values = [explain(simulator, rows, random_state=seed).values for seed in range(repeats)]
+    seconds = (time.perf_counter() - start) / repeats
+    return seconds, seconds / len(rows) * np.var(values, axis=0, ddof=1).sum(1).mean()
+
+
+def explain(simulator, rows, **options):
+    table = pd.DataFrame(rows, columns=simulator.features)
+    return ppshap.explain(simulator.model, table, target="y", progress=False, **options)
+
+
+def check_unbiased(simulator, row, reference, draws=40_000):
+    """Hold the reference values against permutation sampling on the NumPy twin."""
+    rng = np.random.default_rng(1)
+    noise = simulator.noise(draws, rng)
+    arrival = rng.random((simulator.n, draws)).argsort(0)
+    worth = [simulator.simulate(arrival < k, row, noise) for k in range(simulator.n + 1)]
+    gains = np.take_along_axis(np.diff(worth, axis=0), arrival, 0)
+    error = np.hypot(gains.std(1) / draws**0.5, reference.stderr[0])
+    if (abs(gains.mean(1) - reference.values[0]) > 5 * error).any():
+        raise AssertionError("ppshap disagrees with the NumPy twin")
+
+
+def measure(n, seed):
+    simulator = Simulator(n, seed)
+    rows = simulator.rows(100, seed)
+    few = rows[:PEER_ROWS]
+    reference = explain(simulator, few, tolerance=0.003, random_state=1000, max_samples=2**24)
+    check_unbiased(simulator, few[0], reference)
+    peers = peer_costs(simulator, few, reference.values)
+    peer = min(peers, key=peers.get)
+    result = {"features": n, "seed": seed, "best peer": peer, "split": peers[peer][1]}
+    at_one_percent = 1e-4 * np.square(reference.values).sum(1).mean()
+    result["peer s/row to 1%"] = peers[peer][0] / at_one_percent
+    for part, repeats in ((few, 10), (rows, 4)):
+        seconds, cost = own_cost(simulator, part, repeats)
+        result[f"s, {len(part)} rows"] = seconds
+        result[f"ratio, {len(part)} rows"] = peers[peer][0] / cost
+    return result
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--features", type=int, nargs="+", default=[8, 20, 50])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
+    options = parser.parse_args()
+    warnings.filterwarnings("ignore", module="shap")
+    logging.disable(logging.INFO)
+    torch.set_num_threads(1)
+    with threadpool_limits(1):
+        table = pd.DataFrame([measure(n, s) for n in options.features for s in options.seeds])
+    print(table.to_string(index=False, float_format="{:.4g}".format))
+    ratios = np.log(table.set_index("features").filter(like="ratio")).groupby("features").mean()
+    print("\nGeometric means\n", np.exp(ratios).round())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+"""Running the chosen methods over blocks of rows, in bounded memory."""
+
+import math
+from collections.abc import Sequence
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ppshap.errors import ToleranceWarning, listing, warn
+from ppshap.estimators.estimate import Estimate
+from ppshap.estimators.sampling import Budget, Sampled, sample, sample_spread
+from ppshap.noise import REPLICATES
+from ppshap.queries.methods import Method
+from ppshap.results.averaging import averaged_fields
+from ppshap.results.explanation import ROW_AXES
+
+_MEMORY = 2**23  # numbers in the replicates of one block of rows
+
+
+def compute(
+    methods: Sequence[Method], weights: Tensor, index: pd.Index, budget: Budget
+) -> dict[str, Tensor]:
+    """Return the fields of an `Explanation` that depend on the sum, and ``model_weights``."""
+    distinct = list(dict.fromkeys(methods))  # a model listed twice is computed once
+    position = {method: i for i, method in enumerate(distinct)}
+    which = [position[method] for method in methods]
+    merged = weights.new_zeros(len(distinct)).index_add(0, torch.tensor(which), weights)
+    variants = torch.tensor([len(method.variants) or 1 for method in methods])
+    model_weights = (weights / variants).repeat_interleave(variants)
+
+    per_row = len(model_weights) * (len(methods[0].ancestors) + 2) * _outputs(methods)
+    per_row *= 1 if all(callable(method.source) for method in methods) else REPLICATES
+    blocks, unconverged = [], {}
+    for rows in torch.arange(len(index)).split(max(1, _MEMORY // per_row)):
+        estimates, sampled = _estimates(distinct, merged, rows, budget)
+        fields = averaged_fields(Estimate.join([estimates[i] for i in which]), model_weights)
+        blocks.append(fields | {"num_samples": sampled.draws if sampled else 0 * rows})
+        if sampled:
+            failed = sampled.unconverged
+            unconverged |= dict(torch.stack([rows, sampled.error], 1)[failed].tolist())
+    _warn_if_unconverged(unconverged, index, budget.tolerance)
+    joined = {k: torch.cat([block[k] for block in blocks], ROW_AXES[k]) for k in blocks[0]}
+    return joined | {"model_weights": model_weights}
+
+
+def _outputs(methods: Sequence[Method]) -> int:
+    return math.prod(methods[0].output_shape)
+
+
+def _estimates(
+    methods: Sequence[Method], weights: Tensor, rows: Tensor, budget: Budget
+) -> tuple[list[Estimate], Sampled | None]:
+    sources = [m.source(rows) if callable(m.source) else m.source for m in methods]
+    exact = [source for source in sources if isinstance(source, Estimate)]
+    if len(exact) == len(sources):
+        return exact, None
+    sampled = sample(sources, weights, rows, _outputs(methods), budget)
+    return [
+        sample_spread(m.variants, rows, sampled, budget).centred_on(own) if m.variants else own
+        for m, own in zip(methods, sampled.estimate.split(), strict=True)
+    ], sampled
+
+
+def _warn_if_unconverged(errors: dict[float, float], index: pd.Index, tolerance: float) -> None:
+    if errors:
+        worst = max(errors.values())
+        doubt = ", but differences too rare or uneven to trust that" if worst <= tolerance else ""
+        warn(
+            f"Row {listing(index[list(map(int, errors))])} reached max_samples with an error of "
+            f"{worst:.2g} against a tolerance of {tolerance:.2g}{doubt}. Raise max_samples.",
+            ToleranceWarning,
+        )
