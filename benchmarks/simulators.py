@@ -17,6 +17,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import ppshap
+from benchmarks.calibration import twin_values
 from benchmarks.workloads import Simulator
 
 PEER_ROWS = 4
@@ -105,15 +106,10 @@ def explain(simulator, rows, **options):
     return ppshap.explain(simulator.model, table, target="y", progress=False, **options)
 
 
-def check_unbiased(simulator, row, reference, draws=40_000):
+def check_unbiased(simulator, row, reference):
     """Hold the reference values against permutation sampling on the NumPy twin."""
-    rng = np.random.default_rng(1)
-    noise = simulator.noise(draws, rng)
-    arrival = rng.random((simulator.n, draws)).argsort(0)
-    worth = [simulator.simulate(arrival < k, row, noise) for k in range(simulator.n + 1)]
-    gains = np.take_along_axis(np.diff(worth, axis=0), arrival, 0)
-    error = np.hypot(gains.std(1) / draws**0.5, reference.stderr[0])
-    if (abs(gains.mean(1) - reference.values[0]) > 5 * error).any():
+    values, error = twin_values(simulator, row, 40, np.random.default_rng(1), draws=1024)
+    if (abs(values - reference.values[0]) > 5 * np.hypot(error, reference.stderr[0])).any():
         raise AssertionError("ppshap disagrees with the NumPy twin")
 
 

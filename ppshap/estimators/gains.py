@@ -57,11 +57,12 @@ def float32_suffices(payoff: Payoff, rows: Tensor, noise: Noise) -> Tensor:
     with suppress(ValueError, RuntimeError):
         if isinstance(payoff, Flippable):
             rough, fine = (
-                _reduce(_flip(payoff, rows, noise, dtype), torch.zeros_like(payoff.relevant)).sums
+                _reduce(_flip(payoff, rows, noise, dtype), torch.zeros_like(payoff.relevant))
                 for dtype in (torch.float32, torch.float64)
             )
-            bias = norm((rough - fine).mean(2), 0)
-            return (bias <= 2e-5 * norm(fine.std(2), 0)).all(-1)
+            bias = norm((rough.sums - fine.sums).mean(2), 0)
+            in_range = rough.sizes.sum(1).double().isclose(fine.sizes.sum(1), rtol=0.01, atol=0)
+            return in_range & (bias <= 2e-5 * norm(fine.sums.std(2), 0)).all(-1)
     return torch.zeros(len(rows), dtype=torch.bool)
 
 

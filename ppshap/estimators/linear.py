@@ -14,7 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_MEMORY = 2**22  # numbers in one batch of matrices
+_MEMORY = 2**20  # numbers in one batch of matrices
+_COLUMNS = 256
 
 
 def linear_values(weights: Tensor, features: Tensor, deviations: Tensor, depth: int) -> Tensor:
@@ -28,22 +29,30 @@ def linear_values(weights: Tensor, features: Tensor, deviations: Tensor, depth: 
     """
     nodes = len(weights)
     # Values are linear in the rows, so many rows cost no more than one per feature.
-    by_basis = len(deviations) > len(features)
+    by_basis = 2 * len(deviations) > len(features)
     basis = torch.eye(len(features), dtype=weights.dtype) if by_basis else deviations.T
     held = weights.new_zeros(nodes, basis.shape[1]).index_copy(0, features, basis)
     is_feature = weights.new_zeros(nodes, 1).index_fill(0, features, 1.0)
     last = weights.new_zeros(1, nodes).index_fill(1, torch.tensor(nodes - 1), 1.0)
 
-    values = torch.zeros_like(held)
+    values, own = torch.zeros_like(held), weights.new_zeros(nodes, 1)
     chunks = (part.split(max(1, _MEMORY // nodes**2)) for part in _quadrature(depth))
     for t, share in zip(*chunks, strict=True):
         system = (t * is_feature - 1) * weights  # the unit diagonal is implied
         reach = torch.linalg.solve_triangular(
             system, last, upper=False, left=False, unitriangular=True
         )
-        means = torch.linalg.solve_triangular(system, held, upper=False, unitriangular=True)
         # At a feature, x - B m equals (x - m) / (1 - t).
-        values += (share * reach.mT / (1 - t) * (held - t * means)).sum(0)
+        factor = share * reach.mT / (1 - t)
+        own += factor.sum(0)
+        for start in range(0, held.shape[1], _COLUMNS):
+            # A feature moves nothing before it, which spares most of the work on a basis.
+            top, columns = int(features[start]) if by_basis else 0, slice(start, start + _COLUMNS)
+            means = torch.linalg.solve_triangular(
+                system[:, top:, top:], held[top:, columns], upper=False, unitriangular=True
+            )
+            values[top:, columns] -= means.mul_((t * factor)[:, top:]).sum(0)
+    values += own * held
     return deviations @ values[features].T if by_basis else values[features].T
 
 

@@ -56,7 +56,8 @@ class Tally:
         if start == 0:
             self._full_origin[rows] = full[:, :1]
         if self._base_draws == 0:
-            self._base_origin = base[0].median(0).values
+            # Torch's median of an expanded tensor can be NaN.
+            self._base_origin = base[0].contiguous().median(0).values
         self._own_base[rows] += by_replicate(base - self._base_origin)
         if full.shape[1] > 1:
             self._full[rows] += by_replicate(full - self._full_origin[rows])

@@ -1,6 +1,6 @@
 """All that an estimator knows of a payoff."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from typing import Protocol, runtime_checkable
 
 import torch
@@ -21,7 +21,7 @@ class Payoff(Protocol):
         max_samples: A default limit on draws per row that suits their cost.
     """
 
-    noise_sizes: Mapping[Hashable, int]
+    noise_sizes: dict[Hashable, int]
     batch: int
     max_samples: int
 

@@ -19,7 +19,7 @@ Sampler = Callable[[Any, Uniform], Tensor]
 
 def draw(d: Any, uniform: Uniform) -> Tensor:
     """Draw from ``d`` using only ``uniform``, or by its own sampler if its family is unknown."""
-    sampler = _sampler(type(d))
+    sampler = _sampler(d.__class__)
     return sampler(d, uniform) if sampler else torch.as_tensor(d())
 
 
@@ -37,7 +37,7 @@ def expectation(d: Any) -> Tensor | None:
         return d.probs[..., 1] if d.param_shape[-1] == 2 else d.probs
     try:
         # A subclass with its own sampler may inherit a mean that is no longer true.
-        return d.mean if _sampler(type(d)) else None
+        return d.mean if _sampler(d.__class__) else None
     except NotImplementedError:
         return None
 
@@ -49,7 +49,7 @@ def validity(d: Any) -> list[Tensor]:
     if isinstance(d, core.MultivariateNormal):
         # Torch's own check of a covariance branches on its values, so cannot be batched.
         return [d.loc == d.loc, d.scale_tril.diagonal(dim1=-2, dim2=-1) > 0]
-    if isinstance(d, core.Distribution) and _sampler(type(d)):
+    if _sampler(d.__class__):
         for name, constraint in d.arg_constraints.items():
             if name in vars(d) and not constraints.is_dependent(constraint):
                 checks.append(constraint.check(vars(d)[name]))

@@ -17,7 +17,7 @@ def cast(name: str, column: Tensor, natural: Tensor, distribution: Any, index: p
     """Return ``column`` with the dtype and shape of the site, ``(rows, *shape)``."""
     if column.shape[1:] != natural.shape:
         # One number may stand for a whole plate, but not for a vector-valued event.
-        if column.dim() > 1 or getattr(unwrap(distribution), "event_shape", ()):
+        if column.dim() > 1 or len(getattr(unwrap(distribution), "event_shape", ())):
             raise ValueError(
                 f"A value of {name!r} has shape {tuple(column.shape[1:])}, "
                 f"but the site has shape {tuple(natural.shape)}."

@@ -31,7 +31,8 @@ def compute(
 
     per_row = len(model_weights) * (len(methods[0].ancestors) + 2) * _outputs(methods)
     per_row *= 1 if all(callable(method.source) for method in methods) else REPLICATES
-    blocks, unconverged = [], {}
+    blocks = []
+    unconverged: dict[float, float] = {}
     for rows in torch.arange(len(index)).split(max(1, _MEMORY // per_row)):
         estimates, sampled = _estimates(distinct, merged, rows, budget)
         fields = averaged_fields(Estimate.join([estimates[i] for i in which]), model_weights)
@@ -41,6 +42,8 @@ def compute(
             unconverged |= dict(torch.stack([rows, sampled.error], 1)[failed].tolist())
     _warn_if_unconverged(unconverged, index, budget.tolerance)
     joined = {k: torch.cat([block[k] for block in blocks], ROW_AXES[k]) for k in blocks[0]}
+    if not all(field.isfinite().all() for field in joined.values()):
+        raise ValueError("The values or their errors overflow float64. Rescale the target.")
     return joined | {"model_weights": model_weights}
 
 

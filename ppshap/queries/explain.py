@@ -96,11 +96,11 @@ def explain(
 def _model_names(chosen: Mapping[Hashable, Method]) -> list[Hashable]:
     if None in chosen:
         return list(range(len(chosen[None].variants) or 1))
-    return [
-        label
-        for name, method in chosen.items()
-        for label in [(name, draw) for draw in range(len(method.variants))] or [name]
-    ]
+    names: list[Hashable] = []
+    for name, method in chosen.items():
+        draws = range(len(method.variants))
+        names += [(name, draw) for draw in draws] if draws else [name]
+    return names
 
 
 def _budget(tolerance: Any, max_samples: Any, random_state: Any, progress: bool | None) -> Budget:
@@ -116,7 +116,8 @@ def _budget(tolerance: Any, max_samples: Any, random_state: Any, progress: bool 
         raise ValueError(
             f"random_state must be a whole number from 0 up, or None, not {random_state!r}."
         ) from None
-    return Budget(float(tolerance), max_samples and int(float(max_samples)), seed, progress)
+    limit = None if max_samples is None else int(float(max_samples))
+    return Budget(float(tolerance), limit, seed, progress)
 
 
 def _choose_methods(

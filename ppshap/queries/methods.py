@@ -12,8 +12,9 @@ from ppshap.errors import check_known
 from ppshap.estimators.estimate import Estimate
 from ppshap.estimators.linear import linear_values
 from ppshap.models.linear import LinearSEM
-from ppshap.payoffs.interventional import Looped, ProgramPayoff, Replayed
+from ppshap.payoffs.interventional import Looped, Replayed
 from ppshap.payoffs.outcome import Outcome
+from ppshap.payoffs.payoff import Payoff
 from ppshap.programs.simulator import Simulator
 from ppshap.tapes.obstacles import Obstacle
 
@@ -33,11 +34,11 @@ class Method:
     """
 
     name: str
-    source: ProgramPayoff | Callable[[Tensor], Estimate]
+    source: Payoff | Callable[[Tensor], Estimate]
     ancestors: Tensor
     output_shape: tuple[int, ...] = ()
     obstacle: Obstacle | None = None
-    variants: Sequence[ProgramPayoff] = ()
+    variants: Sequence[Payoff] = ()
 
 
 def for_program(
@@ -48,7 +49,8 @@ def for_program(
     trace, obstacle = simulator.trace(outcome.read, [target])
     reading = outcome.read(simulator.statements[target], simulator.naturals[target])
     assert reading is not None
-    payoff = (Looped if obstacle else Replayed)(simulator, trace, outcome, players)
+    arguments = simulator, trace, outcome, players
+    payoff: Looped | Replayed = Looped(*arguments) if obstacle else Replayed(*arguments)
     return Method(
         "sampling one draw at a time" if obstacle else "batched sampling",
         payoff,
@@ -85,8 +87,6 @@ def for_linear(model: LinearSEM, columns: Mapping[str, Tensor], target: str) -> 
         values = torch.zeros_like(data)
         deviations = data[:, players] - means[features]
         values[:, players] = linear_values(weights, features, deviations, depth)
-        if not values.isfinite().all():
-            raise ValueError(f"The effects on {target!r} overflow: the weights are too large.")
         return Estimate.exact(values[..., None], means[-1], means[-1] + values.sum(1, True))
 
     return Method("exact linear", estimate, torch.tensor([name in ancestors for name in columns]))

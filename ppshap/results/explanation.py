@@ -1,7 +1,7 @@
 """The result of `ppshap.explain`."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,13 @@ from numpy.typing import NDArray
 Array = NDArray[np.float64]
 
 
-def _by_row(axis: int = 0) -> Any:
-    return field(metadata={"row axis": axis})
+# Where each field keeps its rows. The others are the same for every row.
+ROW_AXES = {
+    **dict.fromkeys(["data", "index", "num_samples", "values", "stderr", "spread_stderr"], 0),
+    **dict.fromkeys(["base_values", "base_stderr", "full_values", "full_stderr"], 0),
+    **dict.fromkeys(["intervenability", "intervenability_stderr"], 0),
+    **dict.fromkeys(["model_values", "model_stderr", "model_base_values"], 1),
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,21 +41,21 @@ class Explanation:
         payoff, orderings, estimator: How the values were computed.
     """
 
-    values: Array = _by_row()
-    stderr: Array = _by_row()
-    base_values: Array = _by_row()
-    base_stderr: Array = _by_row()
-    full_values: Array = _by_row()
-    full_stderr: Array = _by_row()
-    intervenability: Array = _by_row()
-    intervenability_stderr: Array = _by_row()
-    model_values: Array = _by_row(1)
-    model_stderr: Array = _by_row(1)
-    model_base_values: Array = _by_row(1)
-    spread_stderr: Array = _by_row()
-    num_samples: NDArray[np.int64] = _by_row()
-    data: NDArray[Any] = _by_row()
-    index: pd.Index = _by_row()
+    values: Array
+    stderr: Array
+    base_values: Array
+    base_stderr: Array
+    full_values: Array
+    full_stderr: Array
+    intervenability: Array
+    intervenability_stderr: Array
+    model_values: Array
+    model_stderr: Array
+    model_base_values: Array
+    spread_stderr: Array
+    num_samples: NDArray[np.int64]
+    data: NDArray[Any]
+    index: pd.Index
     model_weights: Array
     model_names: list[Hashable]
     ancestor_probability: Array
@@ -151,6 +156,3 @@ class Explanation:
         table = self.to_frame().rename_axis(columns=lambda name: None)
         text = table.to_string(float_format=digits, max_rows=20, max_cols=12)
         return f"{title}\n{text}\nlargest stderr {self.stderr.max(initial=0):.2g}"
-
-
-ROW_AXES = {f.name: f.metadata["row axis"] for f in fields(Explanation) if f.metadata}
