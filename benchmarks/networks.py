@@ -1,10 +1,16 @@
 """Public networks from the bnlearn repository, as pgmpy ships them."""
 
+import gzip
 import json
 from importlib.resources import files
 
+import networkx as nx
 import numpy as np
 import pandas as pd
+import pyro
+import pyro.distributions as dist
+import torch
+from pgmpy.readwrite import BIFReader
 
 from ppshap import LinearSEM
 
@@ -26,3 +32,31 @@ def linear_rows(model, count, seed=0):
     weights, intercepts, std = (part.numpy() for part in model.matrices(model.nodes))
     noise = intercepts + std * np.random.default_rng(seed).normal(size=(count, len(std)))
     return pd.DataFrame(np.linalg.solve(np.eye(len(std)) - weights, noise.T).T, columns=model.nodes)
+
+
+def discrete_network(name):
+    """Return a discrete network as a pgmpy model."""
+    text = gzip.decompress((FOLDER / f"{name}.bif.gz").read_bytes()).decode()
+    return BIFReader(string=text).get_model()
+
+
+def discrete_program(network):
+    """Return the network as a Pyro program, whose values are positions among the states."""
+    cpds = [network.get_cpds(node) for node in nx.topological_sort(network)]
+    tables = [torch.tensor(cpd.values).movedim(0, -1) for cpd in cpds]
+
+    def program():
+        values = {}
+        for cpd, table in zip(cpds, tables, strict=True):
+            node, *parents = cpd.variables
+            probabilities = table[tuple(values[parent] for parent in parents)]
+            values[node] = pyro.sample(node, dist.Categorical(probabilities))
+        return values
+
+    return program
+
+
+def discrete_rows(network, count, seed=0):
+    pyro.set_rng_seed(seed)
+    with pyro.plate("rows", count):
+        return pd.DataFrame({k: v.numpy() for k, v in discrete_program(network)().items()})

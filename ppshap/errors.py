@@ -7,6 +7,8 @@ from pathlib import Path
 from traceback import walk_stack
 from typing import Any
 
+import numpy as np
+
 
 class SlowModelWarning(UserWarning):
     """A model runs one draw at a time. The answer is right, but takes far longer."""
@@ -26,7 +28,7 @@ def warn(message: str, category: type[Warning]) -> None:
 
 def listing(items: Iterable[Any], most: int = 8) -> str:
     """Return the first few items, and how many more there are."""
-    shown = [repr(item) for item in items]
+    shown = [repr(item.item() if isinstance(item, np.generic) else item) for item in items]
     more = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + more
 

@@ -8,6 +8,7 @@ import torch
 from pyro import poutine
 from pyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO
 from pyro.infer.autoguide import AutoNormal
+from pyro.infer.reparam import LocScaleReparam
 
 from ppshap import Candidates, SlowModelWarning, explain
 from tests.reference import assert_values
@@ -135,3 +136,60 @@ def test_a_parameter_left_out_of_the_draws_is_not_taken_from_its_prior():
 def test_bad_draws_are_named(samples, message):
     with pytest.raises((ValueError, TypeError), match=message):
         explain(regression, {"dose": 2.0}, target="y", posterior_samples=samples)
+
+
+def hierarchy():
+    mean = pyro.sample("mean", dist.Normal(0.0, 1.0))
+    with pyro.plate("clinics", 2):
+        slopes = pyro.sample("slopes", dist.Normal(mean, 5.0))
+        pyro.sample("seen", dist.Normal(slopes, 0.1), obs=torch.tensor([5.0, -5.0]))
+    pyro.sample("y", dist.Normal(slopes[0] * pyro.sample("a", dist.Normal(0.0, 1.0)), 1.0))
+
+
+def test_draws_of_a_reparameterised_site_are_used():
+    model = poutine.reparam(hierarchy, {"slopes": LocScaleReparam(0.0)})
+    samples = {"mean": [0.0], "slopes": [[5.0, -5.0]]}
+    assert_values(explain(model, {"a": 2.0}, target="y", posterior_samples=samples), 10.0)
+
+
+def test_a_parameter_in_a_plate_needs_draws_too():
+    with pytest.raises(ValueError, match="'seen' informs 'slopes'"):
+        explain(hierarchy, {"a": 2.0}, target="y", posterior_samples={"mean": [0.0]})
+
+
+@pytest.mark.parametrize("leave_torch", [lambda x: x, float])
+def test_draws_of_a_mediator_are_refused(leave_torch):
+    def model():
+        m = pyro.sample("m", dist.Normal(leave_torch(pyro.sample("a", dist.Normal(0.0, 1.0))), 1.0))
+        return pyro.sample("y", dist.Normal(m, 1.0)).item()
+
+    with pytest.raises(ValueError, match="draws of 'm'"):
+        explain(model, {"a": 2.0}, target="y", posterior_samples={"m": [0.0, 1.0]})
+
+
+def test_observations_that_no_feature_reaches_keep_their_values():
+    def model():
+        scale = pyro.sample("scale", dist.HalfNormal(1.0))
+        kind = pyro.sample("kind", dist.Categorical(torch.ones(2)))
+        unsamplable = dist.LogNormalNegativeBinomial(torch.tensor(3.0), scale, torch.tensor(0.3))
+        pyro.sample("count", unsamplable, obs=torch.tensor(3.0))
+        season = pyro.sample("season", dist.Normal(0.0, 1.0), obs=torch.tensor(5.0))
+        slope = torch.tensor([0.0, 1.0])[kind] * scale * season
+        pyro.sample("y", dist.Normal(slope * pyro.sample("a", dist.Normal(0.0, 1.0)), 1.0))
+
+    samples = {"scale": [3.0], "kind": np.ones(1)}
+    assert_values(explain(model, {"a": 1.0}, target="y", posterior_samples=samples), 15.0)
+    with pytest.raises(ValueError, match=r"'scale' is outside.*posterior draw 0"):
+        explain(model, {"a": 1.0}, target="y", posterior_samples=samples | {"scale": [-3.0]})
+
+
+@pytest.mark.filterwarnings("ignore::ppshap.SlowModelWarning")
+def test_evidence_on_a_rare_branch_after_the_target_is_not_missed():
+    def model():
+        a = pyro.sample("a", dist.Normal(0.0, 1.0))
+        pyro.sample("y", dist.Normal(a, 1.0))
+        if a > 2.5:
+            pyro.factor("selection", torch.tensor(5.0))
+
+    with pytest.raises(ValueError, match="conditions on 'selection'"):
+        explain(model, {"a": 1.0}, target="y")

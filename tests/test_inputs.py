@@ -22,6 +22,7 @@ both_paths = pytest.mark.parametrize("model", [LINEAR, as_program(LINEAR)])
         {"rain": 3, "sun": 1},
         {"rain": [3.0], "sun": True},
         {"rain": torch.tensor(3.0), "sun": np.array([1]), "y": np.nan},
+        pd.DataFrame({"rain": [3.0], "sun": [1.0]}, index=[7]).to_dict(),
         pd.Series({"rain": 3.0, "sun": True}),
         pd.DataFrame({"rain": pd.array([3], "Int64"), "sun": pd.array([True], "boolean")}),
         pd.DataFrame({"rain": pd.Categorical([3], [5, 3]), "y": ["text"], "sun": [1.0]}),
@@ -128,3 +129,17 @@ def test_a_bound_that_a_parent_sets_does_not_refuse_a_rare_value():
 def test_a_vector_of_the_wrong_shape_is_refused(value):
     with pytest.raises(ValueError, match=r"'shares'.*shape \(3,\)"):
         explain(mixed, {"shares": value}, target="y")
+
+
+def test_a_list_that_could_be_a_vector_or_a_column_is_refused():
+    with pytest.raises(ValueError, match="'shares' could be one vector"):
+        explain(mixed, {"shares": [0.2, 0.3, 0.5], "flag": [0, 1, 1]}, target="y")
+
+
+def test_a_value_at_a_float32_bound_is_inside():
+    low, high = torch.tensor(0.1), torch.tensor(0.7)
+
+    def model():
+        pyro.deterministic("y", pyro.sample("a", dist.Uniform(low, high)))
+
+    assert_values(explain(model, {"a": [0.1, 0.7]}, target="y"), [[-0.3], [0.3]])

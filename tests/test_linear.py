@@ -7,7 +7,7 @@ from pyro.infer import Predictive
 
 from ppshap import LinearSEM, explain
 from tests.generate import random_linear, random_question
-from tests.reference import linear_do_shapley
+from tests.reference import linear_do_worth, shapley
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -17,7 +17,7 @@ def test_exact_values_equal_a_loop_over_stock_do(seed):
     # With more rows than features, the values come from a matrix instead.
     rows = pd.DataFrame(rng.normal(size=(1 + 9 * (seed % 3), len(features))), columns=features)
     e = explain(model, rows, target=target)
-    truth = linear_do_shapley(model, rows.iloc[-1].to_dict(), target)
+    truth = shapley(linear_do_worth(model, rows.iloc[-1], target), features)
     np.testing.assert_allclose(e.values[-1], truth, atol=1e-12)
     np.testing.assert_allclose(e.values.sum(1), e.full_values - e.base_values, atol=1e-12)
     is_ancestor = np.isin(features, list(nx.ancestors(graph, target)))

@@ -61,6 +61,12 @@ def fill_buffer(a, b):
     return first * buffer[1:].sum()
 
 
+def assign_by_mask(a, b):
+    terms = torch.stack([a, b, torch.tensor(-1e9)])
+    terms[terms < -1e8] = 0
+    return terms.sum() * b
+
+
 def time_loop(a, b):
     total = torch.zeros(())
     for _ in range(200):
@@ -85,6 +91,7 @@ BATCHED = {
     "like": lambda a, b: (a * torch.ones_like(b) + b.clone().float()) * b,
     "network": lambda a, b: LAYER(torch.stack([a, b]))[0] * b,
     "in place": add_in_place,
+    "mask": assign_by_mask,
     "buffer": fill_buffer,
     "time loop": time_loop,
 }
@@ -103,12 +110,17 @@ def branch(a, b):
     return b + a
 
 
-OWN_GENERATOR = np.random.default_rng(0)
+class Weather:
+    generator = np.random.default_rng(0)
+
+    def __init__(self):
+        self.streams = {"storms": self.generator}
+
+    def shock(self):
+        return 4.0 * (self.streams["storms"].random() < 0.002) - 0.008
 
 
-def rare_shock(a, b):
-    shock = 4.0 * (OWN_GENERATOR.random() < 0.002)
-    return a + b + shock - 0.008
+WEATHER = Weather()
 
 
 # Each is a + b on average. The text is from the line to change.
@@ -124,7 +136,7 @@ LOOPED = {
     "torch.randn": lambda a, b: a + b + torch.randn(()),
     "np.random": lambda a, b: a + b + np.random.normal(),
     "random.gauss": lambda a, b: a + b + random.gauss(0, 1),
-    "OWN_GENERATOR.random": rare_shock,
+    'self.streams["storms"].random': lambda a, b: a + b + WEATHER.shock(),
 }
 
 
@@ -224,11 +236,13 @@ def test_a_deterministic_site_can_be_held():
     assert_values(explain(model, row, target="y"), *do_shapley(model, row, "y"))
 
 
-def test_a_deterministic_feature_whose_result_is_dropped_is_refused():
+@pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)])
+def test_a_deterministic_feature_whose_result_is_dropped_is_refused(order):
     def model():
         square = pyro.sample("a", dist.Normal(0.0, 1.0)) ** 2
-        pyro.deterministic("square", square)
-        pyro.sample("y", dist.Normal(square, 0.1))
+        record = partial(pyro.deterministic, "square", square)
+        for statement in [record, partial(pyro.sample, "y", dist.Normal(square, 0.1))][order]:
+            statement()
 
     with pytest.raises(ValueError, match="Use the returned value"):
         explain(model, {"square": 3.0}, target="y")
@@ -358,3 +372,34 @@ def test_a_stochastic_time_loop():
     e = explain(model, {"rate": 0.15, "start": 30}, target="y")
     assert_values(e, shapley(worth, ["rate", "start"]))
     assert_within_error(e.full_values, worth({"rate", "start"}), e.full_stderr)
+
+
+@pytest.mark.filterwarnings("ignore:.*jit.script.* is deprecated")
+def test_torchscript_is_not_frozen_into_a_constant():
+    hinge = torch.jit.script(torch.nn.Threshold(2.0, 0.0))
+    with pytest.warns(SlowModelWarning, match="TorchScript"):
+        e = explain(pair(lambda a, b: b + 10 * hinge(a)), ROW, target="y", tolerance=0.1)
+    tail = 10 * math.exp(-2) / math.sqrt(2 * math.pi)
+    assert_values(e, by_quadrature(lambda a, b: b) - [tail, 0])
+
+
+@pytest.mark.filterwarnings("ignore::ppshap.SlowModelWarning")
+def test_a_layer_that_insists_on_float32():
+    layer = torch.nn.GRU(1, 1)
+
+    def model():
+        a = pyro.sample("a", dist.Bernoulli(0.25))
+        pyro.deterministic("y", layer(a.reshape(1, 1))[0].sum())
+
+    low, high = (layer(tensor([[a]]))[0].item() for a in (0.0, 1.0))
+    assert_values(explain(model, {"a": 1}, target="y", tolerance=0.1), 0.75 * (high - low), 1e-7)
+
+
+def test_a_family_with_no_quantile_function():
+    def model():
+        a = pyro.sample("a", dist.Normal(0.0, 1.0))
+        pyro.deterministic("y", pyro.sample("b", dist.RelaxedBernoulli(tensor(0.5), logits=a)))
+
+    with pytest.warns(SlowModelWarning):
+        e = explain(model, {"a": 1.0}, target="y", tolerance=0.1)
+    assert_values(e, *do_shapley(model, {"a": 1.0}, "y"))

@@ -89,7 +89,7 @@ def test_every_row_meets_the_tolerance_and_has_the_same_base(tolerance):
 
 
 def test_reaching_max_samples_warns_with_the_error_reached():
-    with pytest.warns(ToleranceWarning, match="error of 0.* tolerance of 0.0001") as caught:
+    with pytest.warns(ToleranceWarning, match="error of 0.* tolerance was 0.0001") as caught:
         e = explain(curved, {"a": 1, "b": 2, "c": 2}, target="y", tolerance=1e-4, max_samples=1000)
     assert 0 < e.num_samples[0] <= 1000
     assert caught[0].filename == __file__
@@ -166,3 +166,40 @@ def test_long_work_can_show_progress(capsys):
     assert "draws" in capsys.readouterr().err
     explain(curved, {"a": 1.0}, target="y")
     assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_float32_is_not_used_where_a_rare_branch_needs_float64(seed):
+    def model():
+        time = pyro.sample("time", dist.Normal(1.7e9, 10.0))
+        a = pyro.sample("a", dist.Normal(0.0, 1.0))
+        rare = pyro.sample("rare", dist.Bernoulli(0.002))
+        pyro.sample("y", dist.Normal(rare * (time - 1.7e9 + 10 * a), 1.0))
+
+    e = explain(model, {"time": 1.7e9 + 30, "a": 1.0}, target="y", random_state=seed)
+    assert_values(e, [0.06, 0.02])
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        lambda a, rare: dist.Bernoulli(logits=-14 + 3 * a),
+        lambda a, rare: dist.Normal(a.sigmoid() * (1 + 20 * rare), 1.0),
+    ],
+)
+def test_a_bounded_target_is_not_refused_as_heavy_tailed(target):
+    def model():
+        a = pyro.sample("a", dist.Normal(0.0, 1.0))
+        pyro.sample("y", target(a, pyro.sample("rare", dist.Bernoulli(0.05))))
+
+    with pytest.warns(ToleranceWarning):
+        explain(model, {"a": 1.0}, target="y", max_samples=1024, tolerance=0.001)
+
+
+def test_a_row_in_which_nothing_ever_differs_stops_with_a_warning():
+    def model():
+        pyro.deterministic("y", (pyro.sample("a", dist.Normal(0.0, 1.0)) - 10).relu())
+
+    with pytest.warns(ToleranceWarning, match="none at all"):
+        e = explain(model, {"a": 1.0}, target="y")
+    assert e.values == 0 and e.num_samples == 2**18

@@ -1,15 +1,17 @@
 """Unbiased draws of what each player adds, with a fresh coalition for every draw of noise."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ppshap.estimators.estimate import norm
+from ppshap.estimators.game import Game
 from ppshap.noise import REPLICATES, Noise
-from ppshap.payoffs.payoff import Flippable, Payoff
+from ppshap.orderings.stages import Table
+from ppshap.payoffs.payoff import Flippable, Pointwise
 
 
 class Gains(NamedTuple):
@@ -26,12 +28,8 @@ class Gains(NamedTuple):
     differences: Tensor
 
 
-def noise_sizes(payoff: Payoff) -> dict[Hashable, int]:
-    return {"share held": 1, "arrivals": len(payoff.relevant), **payoff.noise_sizes}
-
-
 def draw_gains(
-    payoff: Payoff,
+    game: Game,
     rows: Tensor,
     noise: Noise,
     ends: tuple[Tensor, Tensor],
@@ -44,25 +42,23 @@ def draw_gains(
         ends: Draws for the empty and the full coalition.
         counted: The players whose non-zero gains are to be counted.
     """
-    if not isinstance(payoff, Flippable):
-        return _reduce(_walk(payoff, rows, noise, *ends), counted)
+    payoff = game.payoff
+    if game.table is not None and isinstance(payoff, Pointwise):
+        return _reduce(_visit(payoff, game.table, rows, noise, *ends), counted)
+    if not (game.orderings.uniform and isinstance(payoff, Flippable)):
+        return _reduce(_walk(game, rows, noise, *ends), counted)
     if rough:
         with suppress(ValueError, RuntimeError):
             return _reduce(_flip(payoff, rows, noise, torch.float32), counted)
     return _reduce(_flip(payoff, rows, noise, torch.float64), counted)
 
 
-def float32_suffices(payoff: Payoff, rows: Tensor, noise: Noise) -> Tensor:
-    """Return the rows in which float32, at twice the speed, adds a bias far below their error."""
+def float32_suffices(game: Game, rows: Tensor, noise: Noise) -> Tensor:
+    """Return the rows in which flips may run in float32, at twice the speed."""
+    payoff = game.payoff
     with suppress(ValueError, RuntimeError):
-        if isinstance(payoff, Flippable):
-            rough, fine = (
-                _reduce(_flip(payoff, rows, noise, dtype), torch.zeros_like(payoff.relevant))
-                for dtype in (torch.float32, torch.float64)
-            )
-            bias = norm((rough.sums - fine.sums).mean(2), 0)
-            in_range = rough.sizes.sum(1).double().isclose(fine.sizes.sum(1), rtol=0.01, atol=0)
-            return in_range & (bias <= 2e-5 * norm(fine.sums.std(2), 0)).all(-1)
+        if game.orderings.uniform and isinstance(payoff, Flippable):
+            return payoff.float32_suffices(_coalitions(len(payoff.relevant), noise), rows, noise)
     return torch.zeros(len(rows), dtype=torch.bool)
 
 
@@ -84,23 +80,38 @@ def _reduce(gains: Iterable[Tensor], counted: Tensor) -> Gains:
 def _flip(payoff: Flippable, rows: Tensor, noise: Noise, dtype: torch.dtype) -> Iterator[Tensor]:
     """Flip each player in or out. Given a uniform share held, the others are its predecessors."""
     relevant = payoff.relevant.tolist()
-    coalitions = (noise.uniform("arrivals", len(relevant)) < noise.uniform("share held", 1)).T
-    draws = payoff.flips(coalitions.contiguous(), rows, noise, dtype)
+    coalitions = _coalitions(len(relevant), noise)
+    draws = payoff.flips(coalitions, rows, noise, dtype)
     here = next(draws).expand(len(rows), noise.draws, -1)
-    signs = 1 - 2 * coalitions[..., None].to(dtype).contiguous()
+    signs = 1 - 2 * coalitions[..., None].to(dtype)
     for matters, sign in zip(relevant, signs, strict=True):
         yield (next(draws) - here).mul_(sign) if matters else torch.zeros_like(here)
 
 
-def _walk(payoff: Payoff, rows: Tensor, noise: Noise, base: Tensor, full: Tensor) -> Tensor:
+def _coalitions(players: int, noise: Noise) -> Tensor:
+    return (noise.uniform("arrivals", players) < noise.uniform("share held", 1)).T.contiguous()
+
+
+def _walk(game: Game, rows: Tensor, noise: Noise, base: Tensor, full: Tensor) -> Tensor:
     """Add the players one by one, in a fresh order for each draw."""
-    orderings = noise.uniform("arrivals", len(payoff.relevant)).T.argsort(0)
-    gains = base.new_zeros(len(orderings), len(rows), noise.draws, base.shape[-1])
-    coalitions, draws = torch.zeros_like(orderings, dtype=torch.bool), torch.arange(noise.draws)
-    before = base
-    for step, newcomers in enumerate(orderings, 1):
-        coalitions[newcomers, draws] = True
-        after = full if step == len(orderings) else payoff.worth(coalitions, rows, noise)
-        gains[newcomers, :, draws] = (after - before).expand_as(gains[0]).transpose(0, 1)
-        before = after
+    payoff, draws = game.payoff, torch.arange(noise.draws)
+    gains = base.new_zeros(len(payoff.relevant), noise.draws, len(rows), base.shape[-1])
+    (players,) = payoff.relevant.nonzero(as_tuple=True)
+    if len(players):
+        order = players[game.orderings.sample(noise)[players].argsort(0)]
+        worth = chain([payoff.start(base, rows, noise)], payoff.along(order, rows, noise), [full])
+        for newcomers, (before, after) in zip(order, pairwise(worth), strict=True):
+            gains[newcomers, draws] = (after - before).transpose(0, 1)
+    gains[~game.adding] = 0
+    return gains.transpose(1, 2)
+
+
+def _visit(
+    payoff: Pointwise, table: Table, rows: Tensor, noise: Noise, base: Tensor, full: Tensor
+) -> Tensor:
+    """Draw every coalition's worth, and weigh them."""
+    gains = table.weights[:, -1, None, None, None] * (full - base)
+    for coalition, weights in zip(*(part.T[1:-1] for part in table), strict=True):
+        worth = payoff.worth(coalition[:, None].expand(-1, noise.draws), rows, noise)
+        gains = gains + weights[:, None, None, None] * (worth - base)
     return gains

@@ -14,11 +14,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ppshap.estimators.estimate import Estimate
+from ppshap.payoffs.linear import LinearEffects
+
 _MEMORY = 2**20  # numbers in one batch of matrices
 _COLUMNS = 256
 
 
-def linear_values(weights: Tensor, features: Tensor, deviations: Tensor, depth: int) -> Tensor:
+def linear_estimate(effects: LinearEffects, rows: Tensor) -> Estimate:
+    deviations = effects.deviations[rows]
+    if effects.marginal:  # each feature adds the same, whoever is there
+        by_feature = deviations * effects.slopes(effects.relevant[:, None]).T
+    else:
+        by_feature = _integrate(effects.weights, effects.features, deviations, effects.depth)
+    values = deviations.new_zeros(len(rows), len(effects.relevant))
+    values.index_add_(1, effects.owners, by_feature)
+    return Estimate.exact(values[..., None], effects.base, effects.base + values.sum(1, True))
+
+
+def _integrate(weights: Tensor, features: Tensor, deviations: Tensor, depth: int) -> Tensor:
     """Return the values of ``features`` for the last node, ``(rows, features)``.
 
     Args:

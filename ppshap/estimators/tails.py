@@ -5,6 +5,7 @@ from torch import Tensor
 
 # A prime, so that the Sobol points in one corner do not all share a few buckets.
 _BUCKETS = 1021
+SUSPICIOUS_DRAWS = 2**14  # a tail that still looks heavy after this many probably is
 
 
 class Peaks:
@@ -31,3 +32,25 @@ class Peaks:
             for top in (count, min(count, 16))
         )
         return wide, narrow
+
+
+def refuse_heavy_tails(tail_index: Tensor, draws: int) -> None:
+    """Raise if any series still has no variance, by both of its ``(2, series)`` estimates."""
+    wide, narrow = tail_index
+    # In few draws a skewed tail looks heavier than it is. Rare jumps raise only the wide estimate.
+    too_heavy = (wide > (0.5 if draws >= SUSPICIOUS_DRAWS else 0.8)) & (narrow > 0.4 * wide)
+    if too_heavy.any():
+        index = float(wide[too_heavy].max())
+        raise ValueError(
+            f"The target's tails are too heavy to average: after {draws:,} draws their index is "
+            f"{index:.2f}, so it seems to lack a finite {'mean' if index > 0.85 else 'variance'} "
+            "and no error bar would hold. Explain a bounded or log-transformed version of it "
+            "with pyro.deterministic, or raise max_samples if you know that its variance is finite."
+        )
+
+
+def refuse_if_heavy(draws: Tensor) -> None:
+    """Judge plain ``(draws, outputs)`` of a target."""
+    peaks, only = Peaks(1), torch.tensor([0])
+    peaks.add(only, 0, (draws - draws.contiguous().median(0).values).abs().amax(1)[None])
+    refuse_heavy_tails(torch.stack(peaks.tail_index(only, len(draws))), len(draws))

@@ -5,9 +5,9 @@ from torch import Tensor
 
 from ppshap.estimators.estimate import Estimate, mean
 from ppshap.estimators.gains import by_replicate, draw_gains, float32_suffices
+from ppshap.estimators.game import Game
 from ppshap.estimators.tails import Peaks
 from ppshap.noise import REPLICATES, Noise
-from ppshap.payoffs.payoff import Payoff
 
 ENOUGH_DIFFERENCES = 32
 
@@ -21,9 +21,9 @@ class Tally:
             until there are enough.
     """
 
-    def __init__(self, payoff: Payoff, rows: Tensor, outputs: int, watchful: bool) -> None:
-        self.payoff, self.rows, self._watchful = payoff, rows, watchful
-        players = len(payoff.relevant)
+    def __init__(self, game: Game, rows: Tensor, outputs: int, watchful: bool) -> None:
+        self.game, self.payoff, self.rows, self._watchful = game, game.payoff, rows, watchful
+        players = len(game.adding)
         self.draws = torch.zeros(len(rows), dtype=torch.int64)
         self.differences = torch.zeros(players, len(rows), dtype=torch.int64)
         self._gains = torch.zeros(players, len(rows), REPLICATES, outputs, dtype=torch.float64)
@@ -43,9 +43,9 @@ class Tally:
         """Draw for ``rows``, all of which have had the draws before ``noise``."""
         start = int(self.draws[rows[0]])
         base, full = ends = self.payoff.ends(self.rows[rows], noise)
-        counted = (self.differences[:, rows] < ENOUGH_DIFFERENCES).any(1) & self.payoff.relevant
+        counted = (self.differences[:, rows] < ENOUGH_DIFFERENCES).any(1) & self.game.adding
         rough = self._is_rough(rows, start, noise)
-        gains = draw_gains(self.payoff, self.rows[rows], noise, ends, counted, rough)
+        gains = draw_gains(self.game, self.rows[rows], noise, ends, counted, rough)
         self._gains[:, rows] += gains.sums
         self.differences[:, rows] += gains.differences
         self.draws[rows] += noise.draws
@@ -67,7 +67,7 @@ class Tally:
     def _is_rough(self, rows: Tensor, start: int, noise: Noise) -> bool:
         """Say whether to use float32, trying it out once the rows prove worth the trial."""
         if not self._tried[rows].all() and start * len(rows) > self.payoff.batch // 2:
-            self._rough[rows] = float32_suffices(self.payoff, self.rows[rows], noise.head(128))
+            self._rough[rows] = float32_suffices(self.game, self.rows[rows], noise.head(128))
             self._tried[rows] = True
         return bool(self._rough[rows].all())
 
@@ -82,10 +82,13 @@ class Tally:
     def base_std(self) -> Tensor:
         """Return the standard deviation of the target's mean in natural runs, ``(outputs,)``."""
         average = self._base.sum(0) / self._base_draws
-        return (self._base_squares / self._base_draws - average.square()).clamp(min=0).sqrt()
+        variance = (self._base_squares / self._base_draws - average.square()).clamp(min=0)
+        return (variance * self.payoff.simulations).sqrt()
 
     def tail_index(self, rows: Tensor) -> Tensor:
         """Return the heavier of each row's tail and the base's, by two estimates, ``(2, rows)``."""
+        if self.payoff.simulations > 1:  # too few draws to tell, so the target's are checked apart
+            return torch.zeros(2, len(rows), dtype=torch.float64)
         own = self._peaks.tail_index(rows, int(self.draws[rows].min()))
         base = self._peaks.tail_index(torch.tensor([-1]), self._base_draws)
         return torch.maximum(torch.stack(own), torch.stack(base))
@@ -103,7 +106,7 @@ class Tally:
         values = self._gains / points
         # Flips sum to the gap only on average. The noisier a player, the more of the excess is its.
         variance = (values - mean(values, 2)[:, :, None]).square().sum(2, keepdim=True)
-        evenly = self.payoff.relevant.view(-1, 1, 1, 1).to(values.dtype)
+        evenly = self.game.adding.view(-1, 1, 1, 1).to(values.dtype)
         shares = torch.where(variance.sum(0) > 0, variance, evenly)
         values = values + (shares / shares.sum(0)).nan_to_num() * (gap - values.sum(0))
         return Estimate(

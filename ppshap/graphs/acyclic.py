@@ -1,5 +1,7 @@
 """The order in which causes precede effects."""
 
+from collections.abc import Iterable
+
 import networkx as nx
 
 
@@ -13,3 +15,10 @@ def causal_order(graph: nx.DiGraph) -> list[str]:
         f"The graph has the cycle {' -> '.join([*nodes, nodes[0]])}. Remove an edge, "
         "or pass one candidate per direction if you are unsure of it."
     )
+
+
+def with_ancestors(graph: nx.DiGraph, nodes: Iterable[str]) -> list[str]:
+    """Return ``nodes`` and their ancestors, with every cause before its effects."""
+    layers = nx.bfs_layers(graph.reverse(copy=False), list(nodes))
+    found = {node for layer in layers for node in layer}
+    return [node for node in causal_order(graph) if node in found]

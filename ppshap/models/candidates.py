@@ -8,8 +8,9 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from ppshap.errors import check_known, listing
+from ppshap.models.background import Background
 
-Model = Callable[[], Any]
+Model = Callable[[], Any] | Background
 
 
 class Candidates:
@@ -36,7 +37,7 @@ class Candidates:
         if not named:
             raise ValueError("Candidates needs at least one model.")
         for name, model in named.items():
-            if not callable(model):
+            if not callable(model) and not isinstance(model, Background):
                 raise TypeError(
                     f"Candidate {name!r} is a {type(model).__name__}, "
                     "but must be a Pyro program that takes no arguments."
@@ -45,7 +46,7 @@ class Candidates:
         self.models = list(named.values())
         if isinstance(weights, pd.Series) and isinstance(models, Mapping):
             weights = weights.to_dict()
-        self.weights = _probabilities(weights, self.names)
+        self.weights = probabilities(weights, self.names, "candidate")
 
     def __len__(self) -> int:
         return len(self.models)
@@ -55,13 +56,14 @@ class Candidates:
         return f"Candidates of {len(self)} models\n{table}"
 
 
-def _probabilities(weights: Any, names: list[Hashable]) -> NDArray[np.float64]:
+def probabilities(weights: Any, names: list[Hashable], kind: str) -> NDArray[np.float64]:
+    """Return ``weights``, given in order or by name, scaled to sum to 1."""
     if weights is None:
         weights = np.ones(len(names))
     if isinstance(weights, Mapping):
         known = set(names)
         for name in weights:
-            check_known(name, known, "weight's name", "a candidate")
+            check_known(name, known, "weight's name", f"a {kind}")
         if missing := [name for name in names if name not in weights]:
             raise ValueError(f"weights has no entry for {listing(missing)}.")
         weights = [weights[name] for name in names]
@@ -72,9 +74,9 @@ def _probabilities(weights: Any, names: list[Hashable]) -> NDArray[np.float64]:
             f"the {len(names)} models."
         )
     if bad := [name for name, w in zip(names, array, strict=True) if not 0 <= w < np.inf]:
-        raise ValueError(f"weights is negative or not finite for candidate {listing(bad)}.")
+        raise ValueError(f"weights is negative or not finite for {kind} {listing(bad)}.")
     if not array.any():
-        raise ValueError("The weights are all zero. At least one model needs a positive weight.")
+        raise ValueError(f"The weights are all zero. At least one {kind} needs a positive weight.")
     array = array / array.max()
     array /= array.sum()
     array.flags.writeable = False

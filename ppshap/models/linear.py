@@ -14,6 +14,8 @@ from torch import Tensor
 from ppshap.errors import check_known
 from ppshap.graphs.acyclic import causal_order
 
+MAX_NODES = 10_000  # in one question; a matrix of them takes 800 MB
+
 
 class LinearSEM:
     """The Pyro program ``node = intercept + sum(weight * cause) + noise_std * Normal(0, 1)``.
@@ -80,6 +82,10 @@ class LinearSEM:
 
     def matrices(self, nodes: Sequence[str]) -> tuple[Tensor, Tensor, Tensor]:
         """Return the weights ``(effects, causes)``, intercepts and noise among ``nodes``."""
+        if len(nodes) > MAX_NODES:
+            raise ValueError(
+                f"This question involves {len(nodes):,} nodes; the limit is {MAX_NODES:,}."
+            )
         weights = nx.to_numpy_array(self.graph, nodelist=nodes).T
         attributes = [self.graph.nodes[node] for node in nodes]
         vectors = [[node[key] for node in attributes] for key in ("intercept", "std")]

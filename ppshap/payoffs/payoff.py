@@ -1,7 +1,7 @@
 """All that an estimator knows of a payoff."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
-from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -9,37 +9,74 @@ from torch import Tensor
 from ppshap.noise import Noise
 
 
-class Payoff(Protocol):
-    """Unbiased draws of what coalitions are worth, coupled by shared noise.
+class Payoff(ABC):
+    """Unbiased draws of what coalitions are worth, coupled by shared noise where they can be.
 
     Draws have shape ``(rows, draws, outputs)``, with length 1 along an axis where they are equal.
-    ``rows`` arguments hold the positions of the rows wanted.
+    Coalitions are boolean ``(players, draws)``. ``rows`` holds the positions of the rows wanted.
 
     Attributes:
-        noise_sizes: The noise that one draw needs, by name.
-        batch: How many rows times draws to ask for at once.
+        relevant: Which players may change the payoff, ``(players,)``.
+        batch, batch_draws: The most rows times draws, and the most draws, to ask for at once.
         max_samples: A default limit on draws per row that suits their cost.
+        simulations: How many independent runs of a model one draw is worth.
+        max_coalitions: Up to this many, visiting every coalition beats sampling orderings.
+        bounded: Whether the target is known to have no tails.
     """
 
-    noise_sizes: dict[Hashable, int]
-    batch: int
-    max_samples: int
+    relevant: Tensor
+    batch = 2**16
+    batch_draws = 2**16
+    max_samples = 2**22
+    simulations = 1
+    max_coalitions = 0
+    bounded = False
 
     @property
-    def relevant(self) -> Tensor:
-        """Which players may change the payoff, ``(players,)``."""
+    def noise_sizes(self) -> dict[Hashable, int]:
+        """The noise that one draw needs, by name."""
+        return {}
 
+    @property
+    def expected_to_matter(self) -> Tensor:
+        """The relevant players, less any that runs so far have shown to come too late."""
+        return self.relevant
+
+    @abstractmethod
     def ends(self, rows: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         """Return draws for the empty coalition, ``(1, draws, outputs)``, and the full one."""
 
+    @abstractmethod
+    def along(self, order: Tensor, rows: Tensor, noise: Noise) -> Iterator[Tensor]:
+        """Yield draws after each arrival but the last. ``order`` is ``(arrivals, draws)``."""
+
+    def start(self, base: Tensor, rows: Tensor, noise: Noise) -> Tensor:
+        """Return draws for the empty coalition on the noise that `along` uses."""
+        return base
+
+
+class Pointwise(Payoff):
+    """A payoff that takes each coalition by itself."""
+
+    @abstractmethod
     def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
-        """Return draws for ``coalitions``, one per draw: boolean ``(players, draws)``."""
+        """Return draws for ``coalitions``, one coalition per draw."""
+
+    def ends(self, rows: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+        everyone = self.relevant[:, None].expand(-1, noise.draws)
+        return self.worth(everyone & False, rows[:1], noise), self.worth(everyone, rows, noise)
+
+    def along(self, order: Tensor, rows: Tensor, noise: Noise) -> Iterator[Tensor]:
+        coalitions = torch.zeros(len(self.relevant), noise.draws, dtype=torch.bool)
+        for newcomers in order[:-1]:
+            coalitions = coalitions.scatter(0, newcomers[None], True)
+            yield self.worth(coalitions, rows, noise)
 
 
-@runtime_checkable
-class Flippable(Payoff, Protocol):
+class Flippable(Pointwise):
     """A payoff that evaluates the neighbours of a coalition for less than the price of each."""
 
+    @abstractmethod
     def flips(
         self, coalitions: Tensor, rows: Tensor, noise: Noise, dtype: torch.dtype
     ) -> Iterator[Tensor]:
@@ -48,3 +85,26 @@ class Flippable(Payoff, Protocol):
         Args:
             dtype: The precision to compute in. Below float64, an error may be down to rounding.
         """
+
+    @abstractmethod
+    def float32_suffices(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
+        """Try float32 on a few draws, and return the rows in which it does no harm."""
+
+
+class Exact(Pointwise):
+    """A payoff that can be had without noise."""
+
+    batch = batch_draws = 2**14
+    max_coalitions = 2**16
+    bounded = True
+
+    @abstractmethod
+    def exactly(self, coalitions: Tensor, rows: Tensor) -> Tensor:
+        """Return the worth of ``(players, coalitions)``, as ``(rows, coalitions, outputs)``."""
+
+    def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
+        return self.exactly(coalitions, rows)
+
+    def ends(self, rows: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+        everyone = self.relevant[:, None]
+        return self.exactly(everyone & False, rows[:1]), self.exactly(everyone, rows)

@@ -1,6 +1,7 @@
 """Holding a trace against plain runs under ``poutine.do``, before it is trusted."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
@@ -8,9 +9,9 @@ from torch import Tensor
 
 from ppshap.noise import NoiseSequence, seeded_generator
 from ppshap.programs.handlers import Statement
-from ppshap.programs.isolation import working_precision
 from ppshap.programs.trace import Reader, Trace
 from ppshap.tapes.obstacles import Obstacle
+from ppshap.tapes.precision import working_precision
 from ppshap.tapes.tape import Slot, Values
 
 if TYPE_CHECKING:
@@ -26,39 +27,53 @@ def disagreement(
     """Return why a batched replay cannot stand in for the model, or None if it can."""
     sites = [trace.sites[name] for name in outputs]
     end = max(site.end for site in sites)
-    wanted = [slot for s in sites for slot in (s.value, s.reading) if slot is not None]
+    wanted = [slot for s in sites for slot in (s.value, *s.readings.values())]
     if obstacle := trace.obstacle(wanted, end):
         return obstacle
 
-    trials = len(_SHARES)
+    trials, circuit = len(_SHARES), trace.circuit(wanted)
     noise = NoiseSequence({}, seed=1).block(0, trials)
     rows = torch.linspace(0, len(simulator.index) - 1, trials).long()
-    posterior_draws = torch.linspace(0, simulator.draw_count - 1, trials).long()
-    masks = torch.rand(len(trace.switches), trials, generator=seeded_generator()) < _SHARES
-    values = {**trace.tape.constants, **trace.noise_values(noise, range(end))}
-    for name, slot in trace.parameters.items():
+    posterior_draws = torch.linspace(0, max(simulator.draw_count - 1, 0), trials).long()
+    masks = torch.rand(len(circuit.switches), trials, generator=seeded_generator()) < _SHARES
+    values = {**trace.tape.constants, **circuit.noise_values(noise, range(end))}
+    for name, slot in circuit.parameters.items():
         values[slot] = simulator.draws[name][None, posterior_draws]
-    for (name, switch), mask in zip(trace.switches.items(), masks, strict=True):
+    for (name, switch), mask in zip(circuit.switches.items(), masks, strict=True):
         values[switch.mask], values[switch.held] = mask[None], simulator.held[name][None, rows]
     if obstacle := _replay(trace, values, end):
         return obstacle
 
     expected: dict[tuple[str, Slot], list[Tensor]] = {}
-
-    def visit(statement: Statement, value: Tensor) -> None:
-        if site := trace.sites.get(statement.name):
-            for slot, result in {site.reading: read(statement, value), site.natural: value}.items():
-                if slot in values and result is not None:
-                    expected.setdefault((statement.name, slot), []).append(result.detach().clone())
-
-    for trial, mask in enumerate(masks.T.tolist()):
-        coalition = [name for name, held in zip(trace.switches, mask, strict=True) if held]
-        simulator.run(noise, trial, visit, coalition, int(rows[trial]), int(posterior_draws[trial]))
+    for trial, (mask, row) in enumerate(zip(masks.T.tolist(), rows.tolist(), strict=True)):
+        found: dict[tuple[str, Slot], Tensor] = {}
+        everything = simulator.at(row, circuit.switches)
+        held = {name: x for (name, x), on in zip(everything.items(), mask, strict=True) if on}
+        visit = partial(_collect, trace, read, everything, found)
+        simulator.run(noise, trial, visit, held, row, int(posterior_draws[trial]))
+        for key in found:
+            if key[1] in values:
+                expected.setdefault(key, []).append(found[key])
     for (name, slot), results in expected.items():
         if not _agree(values[slot][0], results, trials):
             reason = f"gives {name!r} another value when it is replayed in a batch"
             return Obstacle(reason, trace.sites[name].line)
     return None
+
+
+def _collect(
+    trace: Trace,
+    read: Reader,
+    row: dict[str, Tensor],
+    found: dict[tuple[str, Slot], Tensor],
+    statement: Statement,
+    natural: Tensor,
+) -> None:
+    """Note what a plain run has in each of a site's slots."""
+    if site := trace.sites.get(name := statement.name):
+        found[name, site.natural] = natural.detach().clone()
+        for key, reading in read(statement, natural, row.get(name)).items():
+            found[name, site.readings.get(key, -1)] = reading.detach().clone()
 
 
 def _replay(trace: Trace, values: Values, end: int) -> Obstacle | None:

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ppshap.errors import check_known, listing
+from ppshap.errors import listing
+from ppshap.graphs.acyclic import with_ancestors
 from ppshap.programs.program import unanswered_evidence
 from ppshap.programs.trace import Trace
 
@@ -25,7 +26,6 @@ def read_draws(samples: Any) -> dict[str, Tensor]:
         str(name): value.detach() if isinstance(value, Tensor) else torch.tensor(np.asarray(value))
         for name, value in samples.items()
     }
-    draws = {name: v.double() if v.is_floating_point() else v for name, v in draws.items()}
     lengths = {name: len(value) if value.dim() else 0 for name, value in draws.items()}
     if len(set(lengths.values())) > 1 or 0 in lengths.values():
         raise ValueError(
@@ -37,40 +37,46 @@ def read_draws(samples: Any) -> dict[str, Tensor]:
     return draws
 
 
-def check_evidence(
-    trace: Trace, parameters: Collection[str], explained: Collection[str], graph_is_known: bool
-) -> None:
-    """Raise if running the program forward would ignore its evidence, or cut a causal path.
+def settle(
+    trace: Trace, drawn: Collection[str], explained: Collection[str]
+) -> tuple[list[str], set[str]]:
+    """Return the sites that take posterior draws, and the ``obs=`` sites to draw afresh.
+
+    Raises if running the program forward would ignore its evidence, or cut a causal path.
 
     Args:
-        parameters: The sites that have posterior draws.
+        drawn: The sites that the user has draws of.
         explained: The features and the target.
     """
-    graph, sites = trace.graph, trace.sites
-    for name in parameters:
-        check_known(name, sites, "key of posterior_samples", "a site of the model")
-        causes = nx.ancestors(graph, name).intersection(explained)
-        if name in explained or (causes and graph_is_known):
-            raise ValueError(
-                f"posterior_samples has draws of {name!r}, which is a feature, the target or an "
-                "effect of one, and so must be simulated. Pass the draws of parameters only."
-            )
+    graph, sites = trace.graph, {name: site.statement for name, site in trace.sites.items()}
+    causes, effects = set(with_ancestors(graph, explained)), _effects(graph, explained)
+    # A deterministic effect of a feature is simply recomputed.
+    parameters = [
+        n for n in drawn if not (sites[n].deterministic and n in effects - set(explained))
+    ]
+    if simulated := [name for name in parameters if name in effects]:
+        raise ValueError(
+            f"posterior_samples has draws of {listing(simulated)}, which is a feature or the "
+            "target, or may be an effect of one, and so must be simulated. Pass the draws of "
+            "parameters only, and sample those before the features."
+        )
     # Draws cut the path from an observation to whatever lies behind them.
     open_paths = graph.subgraph(set(graph).difference(parameters))
-    for name, site in sites.items():
-        if not site.statement.observed or name in parameters:
-            continue
-        if not parameters and graph.in_degree(name):
+    unknown = {n for n, site in sites.items() if not (site.observed or site.deterministic)}
+    unknown -= _effects(trace.seen_graph, explained)
+    unknown &= set(with_ancestors(open_paths, explained))
+    observed = [name for name in open_paths if sites[name].observed]
+    for name in observed:
+        if not drawn and graph.in_degree(name):
             raise unanswered_evidence(name)
-        informed = {other: sites[other].statement for other in nx.ancestors(open_paths, name)}
-        if shared := [
-            other
-            for other, s in informed.items()
-            if not (other in explained or s.in_plate or s.deterministic or s.observed)
-            and not nx.ancestors(graph, other).intersection(explained)
-        ]:
+        if missing := unknown & nx.ancestors(open_paths, name):
             raise ValueError(
-                f"The evidence {name!r} informs {listing(sorted(shared))}, but posterior_samples "
+                f"The evidence {name!r} informs {listing(sorted(missing))}, but posterior_samples "
                 "has no draws of that. Add them, or pass poutine.uncondition(model) to draw "
-                "it from its prior."
+                "it afresh."
             )
+    return parameters, (causes & effects).intersection(observed) if drawn else set()
+
+
+def _effects(graph: nx.DiGraph, nodes: Collection[str]) -> set[str]:
+    return set(with_ancestors(graph.reverse(copy=False), nodes))

@@ -20,7 +20,9 @@ Sampler = Callable[[Any, Uniform], Tensor]
 def draw(d: Any, uniform: Uniform) -> Tensor:
     """Draw from ``d`` using only ``uniform``, or by its own sampler if its family is unknown."""
     sampler = _sampler(d.__class__)
-    return sampler(d, uniform) if sampler else torch.as_tensor(d())
+    if sampler:
+        return sampler(d, uniform)
+    return torch.as_tensor(d() if callable(d) else d.sample())
 
 
 def unwrap(d: Any) -> Any:
@@ -40,6 +42,67 @@ def expectation(d: Any) -> Tensor | None:
         return d.mean if _sampler(d.__class__) else None
     except NotImplementedError:
         return None
+
+
+def support(d: Any) -> Any:
+    """Return the constraint on each event of ``d``, or None if it states none."""
+    try:
+        constraint = d.support
+    except (AttributeError, NotImplementedError):
+        return None
+    while isinstance(constraint, constraints.independent):
+        constraint = constraint.base_constraint
+    return None if constraints.is_dependent(constraint) else constraint
+
+
+def is_bounded(d: Any) -> bool:
+    constraint = support(d)
+    two_sided = hasattr(constraint, "lower_bound") and hasattr(constraint, "upper_bound")
+    return two_sided or constraint in (
+        constraints.boolean,
+        constraints.simplex,
+        constraints.one_hot,
+    )
+
+
+def probabilities(d: Any) -> Tensor | None:
+    """Return the chances of 0, 1, 2 and so on, if ``d`` is one number with a last value."""
+    d = unwrap(d)
+    if not getattr(d, "has_enumerate_support", False) or d.batch_shape or d.event_shape:
+        return None
+    # Their log_prob clamps a probability of zero, and so hides that a value is impossible.
+    if _sampler(d.__class__) is _SAMPLERS[core.Bernoulli]:
+        return torch.stack([1 - d.probs, d.probs])
+    if _sampler(d.__class__) is _categorical:
+        return d.probs
+    return d.log_prob(d.enumerate_support()).exp() if isinstance(d, core.Binomial) else None
+
+
+def log_density(d: Any, value: Tensor, natural: Tensor) -> Tensor:
+    """Return the log density at ``value``, which is minus infinity if ``d`` cannot take it.
+
+    Args:
+        natural: A draw from ``d``, since ``log_prob`` outside the support may raise or be finite.
+    """
+    d = unwrap(d)
+    if isinstance(d, dist.Delta):
+        return (value == natural).all().double().log()
+    constraint = support(d)
+    if constraint is None or constraint is constraints.real:
+        return _total(d.log_prob(value))
+    inside = constraint.check(value).all()
+    value = torch.where(inside, value, natural)
+    if _sampler(d.__class__) is _categorical:
+        log_p = d.probs.gather(-1, value[..., None]).log()
+    elif _sampler(d.__class__) is _SAMPLERS[core.Bernoulli] and d._param is vars(d).get("probs"):
+        log_p = torch.where(value > 0, d.probs, 1 - d.probs).log()
+    else:
+        log_p = d.log_prob(value)
+    return torch.where(inside, _total(log_p), -torch.inf)
+
+
+def _total(values: Tensor) -> Tensor:
+    return values.sum() if values.dim() else values
 
 
 def validity(d: Any) -> list[Tensor]:
@@ -75,10 +138,6 @@ def _by_icdf(d: Any, uniform: Uniform) -> Tensor:
     return d.icdf(uniform(d.batch_shape + d.event_shape))
 
 
-def _standard_normal(u: Tensor) -> Tensor:
-    return (2 * u - 1).erfinv() * 2**0.5
-
-
 def _transformed(d: Any, uniform: Uniform) -> Tensor:
     value = draw(d.base_dist, uniform)
     for transform in d.transforms:
@@ -111,7 +170,7 @@ def _multinomial(d: Any, uniform: Uniform) -> Tensor:
 
 
 def _multivariate_normal(d: Any, uniform: Uniform) -> Tensor:
-    z = _standard_normal(uniform(d.batch_shape + d.event_shape))
+    z = quantiles.normal_quantile(uniform(d.batch_shape + d.event_shape))
     return d.loc + (d.scale_tril * z[..., None, :]).sum(-1)
 
 
@@ -128,7 +187,9 @@ def _quantile(function: Callable[..., Tensor], *parameters: str) -> Sampler:
 
 
 _SAMPLERS: dict[type, Sampler] = {
-    core.Normal: _quantile(lambda u, loc, scale: loc + scale * _standard_normal(u), "loc", "scale"),
+    core.Normal: _quantile(
+        lambda u, loc, scale: loc + scale * quantiles.normal_quantile(u), "loc", "scale"
+    ),
     core.Bernoulli: _quantile(lambda u, p: (u < p).double(), "probs"),
     core.Geometric: _quantile(lambda u, p: (u.log() / (-p).log1p()).floor(), "probs"),
     core.Poisson: _quantile(quantiles.poisson_quantile, "rate"),

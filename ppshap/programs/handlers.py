@@ -27,7 +27,6 @@ class Statement:
     given: Tensor | None
     deterministic: bool
     observed: bool
-    in_plate: bool
     under_own_do: bool
 
 
@@ -71,7 +70,6 @@ class _NaturalValues(Messenger):
             given=given,
             deterministic=deterministic,
             observed=msg["is_observed"] and not deterministic,
-            in_plate=bool(msg["cond_indep_stack"]),
             under_own_do=msg.get("_intervener_id") not in (None, self.own_do),
         )
         msg["value"] = self.natural_value(statement)

@@ -32,14 +32,3 @@ def reseed(seed: int) -> None:
     torch.default_generator.manual_seed(seed)
     np.random.seed(seed)
     random.seed(seed)
-
-
-@contextmanager
-def working_precision(dtype: torch.dtype = torch.float64) -> Iterator[None]:
-    """Set the dtype that a model's Python floats, and the results of a tape, take."""
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(dtype)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(before)

@@ -1,66 +1,73 @@
 """A user's model as a function of its noise, its parameters and the sites that are held."""
 
 from collections.abc import Callable, Hashable, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any
+from typing import Any, Protocol
 
 import pyro
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from ppshap.errors import listing
-from ppshap.noise import Noise
 from ppshap.programs import families, handlers
 from ppshap.programs.handlers import Statement
-from ppshap.programs.isolation import reseed, working_precision
-from ppshap.tapes.batching import map_nested, to_working_precision
+from ppshap.programs.isolation import reseed
+from ppshap.tapes.precision import to_working_precision, working_precision
 
 NamedUniform = Callable[[Hashable, torch.Size], Tensor]
 Visitor = Callable[[Statement, Tensor], None]
 
 
+class Uniforms(Protocol):
+    def uniform(self, name: Hashable, size: int) -> Tensor:
+        """Return noise, ``(draws, size)``."""
+
+
 @dataclass
 class Program:
-    """A model, run one draw at a time in float64. Faster paths must agree with this one.
+    """A model, run one draw at a time. Faster paths must agree with this one.
 
     Attributes:
-        redraws_observed: Whether ``obs=`` sites are drawn afresh, as for a new unit.
+        redrawn: The ``obs=`` sites that are drawn afresh, as for a new unit.
         known_evidence: The ``obs=`` sites that have been vetted; None before the vetting.
+        dtype: Float64, unless the model runs only in float32, as networks do.
     """
 
     model: Callable[[], Any]
-    redraws_observed: bool = False
+    redrawn: set[str] = field(default_factory=set)
     known_evidence: set[str] | None = None
-    _mixes_precisions: bool = field(default=False, init=False)
+    dtype: torch.dtype = torch.float64
 
     def run(
         self,
-        noise: Noise,
+        noise: Uniforms,
         draw: int,
         visit: Visitor,
         held: Mapping[str, Tensor],
         parameters: Mapping[str, Tensor],
+        validate: bool = True,
+        reseeded: bool = True,
     ) -> None:
-        """Run on one draw of ``noise``, with validation; show ``visit`` each natural value."""
+        """Run on one draw of ``noise``, then show ``visit`` each site and its natural value."""
 
         def uniform(name: Hashable, shape: torch.Size) -> Tensor:
             return noise.uniform(name, shape.numel())[draw].reshape(shape)
 
         def attempt() -> None:
-            reseed(int(noise.uniform("global generators", 1)[draw] * 2**32))
-            with pyro.validation_enabled(True):
+            if reseeded:
+                reseed(int(noise.uniform("global generators", 1)[draw] * 2**32))
+            with pyro.validation_enabled(validate):
                 self.execute(uniform, visit, held, parameters)
 
         try:
             attempt()
-        except RuntimeError:
-            # Promotion slows every torch call, so only models that fail without it get it.
-            if self._mixes_precisions:
+        except (RuntimeError, ValueError) as error:
+            mismatch = any(word in str(error).lower() for word in ("double", "float64"))
+            if self.dtype == torch.float32 or not mismatch or "constraint" in str(error):
                 raise
-            self._mixes_precisions = True
+            self.dtype = torch.float32
             attempt()
 
     def execute(
@@ -69,21 +76,20 @@ class Program:
         visit: Visitor,
         held: Mapping[str, Tensor],
         parameters: Mapping[str, Tensor],
-        passed_on: Callable[[str, Tensor], Tensor] = lambda name, value: value.clone(),
-        mode: TorchFunctionMode | None = None,
+        passed_on: Callable[[str, Tensor], Tensor] = lambda name, value: _own_copy(value),
+        recorder: AbstractContextManager[Any] | None = None,
     ) -> None:
-        """Run under ``do(held)``. Values are cloned, since a model may write to them in place."""
+        """Run under ``do(held)``."""
         seen: set[str] = set()
 
         def natural_value(statement: Statement) -> Tensor:
             self._check(statement, seen)
             seen.add(statement.name)
-            value = to_working_precision(self._value(statement, uniform, parameters)).clone()
+            value = _own_copy(self._value(statement, uniform, parameters))
             visit(statement, value)
             return value
 
-        promotion = _Promotion() if self._mixes_precisions else nullcontext()
-        with working_precision(), promotion, mode or nullcontext():
+        with working_precision(self.dtype), recorder or nullcontext():
             handlers.run(self.model, natural_value, held, passed_on)
         if missing := [name for name in held if name not in seen]:
             raise ValueError(
@@ -95,9 +101,9 @@ class Program:
         self, statement: Statement, uniform: NamedUniform, parameters: Mapping[str, Tensor]
     ) -> Tensor:
         name, distribution = statement.name, statement.distribution
-        if name in parameters and not statement.deterministic:
-            return _shaped(name, parameters[name], distribution.shape())
-        if statement.given is not None and not (statement.observed and self.redraws_observed):
+        if name in parameters:
+            return _fitted(name, parameters[name], distribution)
+        if statement.given is not None and not (statement.observed and name in self.redrawn):
             return torch.as_tensor(statement.given)
         calls = count()
         return families.draw(distribution, lambda s: uniform((name, next(calls)), torch.Size(s)))
@@ -109,8 +115,7 @@ class Program:
                 f"The model samples {name!r} twice in one run. Give each site its own name, "
                 f'such as f"{name}_{{step}}" in a loop.'
             )
-        vetted = self.known_evidence is None or name in self.known_evidence
-        if statement.observed and not vetted and not self.redraws_observed:
+        if statement.observed and not (self.known_evidence is None or name in self.known_evidence):
             raise unanswered_evidence(name)
 
 
@@ -122,26 +127,20 @@ def unanswered_evidence(name: str) -> ValueError:
     )
 
 
-def _shaped(name: str, value: Tensor, shape: torch.Size) -> Tensor:
-    if value.shape == shape:
-        return value
+def _own_copy(value: Tensor) -> Tensor:
+    """Return a copy, since a model may write to its values in place."""
+    return to_working_precision(value).clone()
+
+
+def _fitted(name: str, value: Tensor, distribution: Any) -> Tensor:
+    """Return a posterior draw in the shape and dtype that its site has."""
+    shape = distribution.shape()
     # Predictive pads its draws with axes of length 1.
-    if value.squeeze().shape != torch.Size(n for n in shape if n != 1):
+    if [n for n in value.shape if n != 1] != [n for n in shape if n != 1]:
         raise ValueError(
             f"One draw of posterior_samples[{name!r}] has shape {tuple(value.shape)}, but the "
             f"site has shape {tuple(shape)}. Draws go along the first axis, with chains joined."
         )
-    return value.reshape(shape)
-
-
-class _Promotion(TorchFunctionMode):
-    """Lets a model's float32 tensors, such as a network's weights, meet float64 values."""
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        try:
-            return func(*args, **(kwargs or {}))
-        except RuntimeError:
-            args, kwargs = map_nested(to_working_precision, (args, kwargs or {}))
-            return func(*args, **kwargs)
+    is_index = isinstance(families.unwrap(distribution), torch.distributions.Categorical)
+    value = value if value.shape == shape else value.reshape(shape)
+    return value.long() if is_index else value.double()

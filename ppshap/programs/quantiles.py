@@ -29,6 +29,12 @@ def _from_numpy(function: Callable[..., Array]) -> Callable[..., Tensor]:
     return elementwise(wrap_torch_function(lambda *tensors: tensors)(on_tensors))
 
 
+@elementwise
+@wrap_torch_function(lambda u: (u,))
+def normal_quantile(u: Tensor) -> Tensor:
+    return (2 * u - 1).erfinv() * 2**0.5
+
+
 @_from_numpy
 def gamma_quantile(u: Array, concentration: Array) -> Array:
     return np.maximum(special.gammaincinv(concentration, u), np.finfo(np.float64).tiny)

@@ -3,22 +3,22 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from types import FrameType
+from functools import cached_property
 from typing import Any
 
+import networkx as nx
 import pandas as pd
 import torch
 from torch import Tensor
 
 from ppshap.errors import check_known, listing
-from ppshap.noise import Noise, NoiseSequence
-from ppshap.programs import support
+from ppshap.noise import NoiseSequence
+from ppshap.programs import evidence, support
 from ppshap.programs.agreement import disagreement
-from ppshap.programs.evidence import check_evidence
-from ppshap.programs.generators import first_random_line, generator_states, model_frames
 from ppshap.programs.handlers import Statement
-from ppshap.programs.program import Program
-from ppshap.programs.trace import Reader, Trace
+from ppshap.programs.program import Program, Uniforms, Visitor
+from ppshap.programs.trace import Reader, Trace, read_nothing
+from ppshap.programs.unseen import unseen_work
 from ppshap.tapes.obstacles import Obstacle
 
 _PILOT_DRAWS = 16
@@ -28,35 +28,43 @@ class Simulator:
     """A model whose features can be held at the values of some rows.
 
     Args:
-        explained: The features and the target, by role. Each must be a site.
+        explained: The features and the target, with their roles. Each must be a site.
         draws: Posterior draws of parameter sites, ``(draws, *shape)``.
 
     Attributes:
         statements, naturals: Each site and its value in one natural run.
         held: Each feature's values, ``(rows, *shape)``; set by `hold`.
+        unseen: Whatever the model does that a tape would miss.
     """
 
     def __init__(
         self, model: Callable[[], Any], explained: Mapping[str, str], draws: Mapping[str, Tensor]
     ) -> None:
         _check_callable(model)
-        self.program = Program(model, redraws_observed=bool(draws))
+        self.program = Program(model, redrawn=set(explained) if draws else set())
         self.explained, self.draws = explained, dict(draws)
-        self.pilot_noise = NoiseSequence({}, seed=0).block(0, _PILOT_DRAWS)
+        self.draw_count = len(next(iter(draws.values()), ()))
+        self._pilot_noise = NoiseSequence({}, seed=0).block(0, _PILOT_DRAWS)
         self.statements: dict[str, Statement] = {}
         self.naturals: dict[str, Tensor] = {}
         self.held: dict[str, Tensor] = {}
-        self.index = pd.Index([])
-        self._frames: set[FrameType] = set()
-        self._pilot()
+        self.index = pd.Index([0])
+        self.unseen = unseen_work(self._pilot)
+        self._check_names()
+        if draws or any(statement.observed for statement in self.statements.values()):
+            self._settle_evidence()
+        self.program.known_evidence = {n for n, s in self.statements.items() if s.observed}
 
     def _pilot(self) -> None:
         def visit(statement: Statement, value: Tensor) -> None:
             self.statements[statement.name] = statement
             self.naturals[statement.name] = value.detach().clone()
-            self._frames.update(model_frames())
 
-        self.run(self.pilot_noise, 0, visit)
+        self.program.run(self._pilot_noise, 0, visit, {}, self._parameters(0), reseeded=False)
+
+    def _check_names(self) -> None:
+        for name in self.draws:
+            check_known(name, self.statements, "key of posterior_samples", "a site of the model")
         for name, role in self.explained.items():
             place = "a pyro.sample or pyro.deterministic site that every run of the model reaches"
             check_known(name, self.statements, role, place)
@@ -65,31 +73,32 @@ class Simulator:
                     f"The model applies its own poutine.do to the {role} {name!r}. "
                     "Remove that intervention, or explain other sites."
                 )
-        for name in self.draws.keys() & self.statements.keys():
-            draws = self.draws.pop(name)
-            # Deterministic sites are recomputed, as they may depend on features.
-            if not self.statements[name].deterministic:
-                self.draws[name] = draws.reshape(len(draws), *self.naturals[name].shape)
 
-    @property
-    def draw_count(self) -> int:
-        return len(next(iter(self.draws.values()), [None]))
+    def _settle_evidence(self) -> None:
+        """Decide which draws are parameters and which observations are redrawn, or refuse."""
+        trace = self._record(read_nothing)
+        parameters, self.program.redrawn = evidence.settle(trace, self.draws, self.explained)
+        index = pd.RangeIndex(self.draw_count, name="posterior draw")
+        draws, self.draws = self.draws, {}
+        for name in parameters:
+            shaped = draws[name].double().reshape(self.draw_count, *self.naturals[name].shape)
+            self.draws[name] = self._cast(name, shaped, index)
+        for name in parameters:
+            self._check_support(name, self.draws[name], index)
 
     def hold(self, columns: Mapping[str, Tensor], index: pd.Index) -> None:
         """Take the rows to explain, and raise if a site could not have its value."""
-        self.index = index
-        self.held = {
-            name: support.cast(
-                name, column, self.naturals[name], self.statements[name].distribution, index
-            )
-            for name, column in columns.items()
-        }
+        self.index, index = index, index.to_flat_index().rename("row")
+        self.held = {name: self._cast(name, column, index) for name, column in columns.items()}
         for name, held in self.held.items():
-            distribution = self.statements[name].distribution
-            support.check_support(name, held, distribution, self._distributions(name), index)
+            self._check_support(name, held, index)
 
-    def _distributions(self, name: str) -> Callable[[int], list[Any]]:
-        def at(row: int) -> list[Any]:
+    def _cast(self, name: str, column: Tensor, index: pd.Index) -> Tensor:
+        distribution = self.statements[name].distribution
+        return support.cast(name, column, self.naturals[name], distribution, index)
+
+    def _check_support(self, name: str, values: Tensor, index: pd.Index) -> None:
+        def in_other_runs(row: int) -> list[Any]:
             found = []
 
             def visit(statement: Statement, value: Tensor) -> None:
@@ -97,32 +106,47 @@ class Simulator:
                     found.append(statement.distribution)
 
             for draw in range(_PILOT_DRAWS):
+                held = self.at(row, self.held if draw % 2 else ())
                 with suppress(ValueError):  # the row may well be invalid; that is being decided
-                    self.run(self.pilot_noise, draw, visit, self.held if draw % 2 else (), row)
+                    self.run(
+                        self._pilot_noise, draw, visit, held, row, draw % (self.draw_count or 1)
+                    )
             return found
 
-        return at
+        distribution = self.statements[name].distribution
+        support.check_support(name, values, distribution, in_other_runs, index)
+
+    def at(self, row: int, coalition: Collection[str]) -> dict[str, Tensor]:
+        """Return the values that the features in ``coalition`` have in ``row``."""
+        return {name: self.held[name][row] for name in coalition}
+
+    def _parameters(self, posterior_draw: int) -> dict[str, Tensor]:
+        return {name: draws[posterior_draw] for name, draws in self.draws.items()}
 
     def run(
         self,
-        noise: Noise,
+        noise: Uniforms,
         draw: int,
-        visit: Callable[[Statement, Tensor], None],
-        coalition: Collection[str] = (),
-        row: int = 0,
+        visit: Visitor,
+        held: Mapping[str, Tensor],
+        row: int,
         posterior_draw: int = 0,
+        validate: bool = True,
     ) -> None:
-        """Run one draw with the features in ``coalition`` held at their values in ``row``."""
-        held = {name: self.held[name][row] for name in coalition}
-        parameters = {name: draws[posterior_draw] for name, draws in self.draws.items()}
+        """Run one draw under ``do(held)``. ``row`` is the row to blame if the model fails."""
         try:
-            self.program.run(noise, draw, visit, held, parameters)
+            self.program.run(noise, draw, visit, held, self._parameters(posterior_draw), validate)
         except Exception as error:
             if not held:
                 raise
             raise ValueError(
-                f"The model fails with {listing(held)} held as in row {self.index[row]!r}: {error}"
+                f"The model fails with {listing(held)} held as in row "
+                f"{listing(self.index[[row]])}: {error}"
             ) from error
+
+    def _record(self, read: Reader) -> Trace:
+        held = self.at(0, self.held)
+        return Trace(self.program, self._pilot_noise, held, self._parameters(0), read)
 
     def trace(self, read: Reader, outputs: Collection[str]) -> tuple[Trace, Obstacle | None]:
         """Record the model, and say what keeps the tape from standing in for it, if anything.
@@ -131,42 +155,36 @@ class Simulator:
             read: Picks out what is wanted of each site.
             outputs: The sites that the tape must get right.
         """
-        held = {name: values[0] for name, values in self.held.items()}
-        parameters = {name: draws[0] for name, draws in self.draws.items()}
-        states = generator_states(self._frames)
-        trace = Trace(self.program, self.pilot_noise, held, parameters, read)
-        obstacle = None
-        if generator_states(trace.frames) != states:
-            line = first_random_line(lambda: self.run(self.pilot_noise, 0, lambda *_: None))
-            obstacle = Obstacle("draws random numbers outside pyro.sample", line)
-
-        check_evidence(trace, self.draws, self.explained, graph_is_known=not trace.recorder.exits)
-        self.program.known_evidence = {n for n, s in self.statements.items() if s.observed}
-        self._check_deterministic_features(trace)
-        return trace, obstacle or disagreement(self, trace, read, outputs)
-
-    def _check_deterministic_features(self, trace: Trace) -> None:
-        """Raise if the model computes with a feature's value from before ``do`` replaced it."""
-        values = {site.value for site in trace.sites.values()}
+        trace = self._record(read)
         for name in self.held:
-            site = trace.sites[name]
-            if site.statement.deterministic:
-                later = set(trace.recorder.reads[site.reads_before :])
-                originals = set(trace.tape.steps[site.natural].inputs) - values
-                if originals & later:
-                    raise ValueError(
-                        f"The model goes on with the value it passed to pyro.deterministic"
-                        f"({name!r}, ...), so holding {name!r} would not reach what follows. Use "
-                        f"the returned value: `x = pyro.deterministic({name!r}, ...)`. "
-                        f"See {site.line}."
-                    )
+            _check_result_is_used(trace, name)
+        return trace, self.unseen or disagreement(self, trace, read, outputs)
+
+    @cached_property
+    def graph(self) -> nx.DiGraph | None:
+        """The graph of the sites that vary, if it can be established."""
+        trace, obstacle = self.trace(read_nothing, self.explained)
+        fixed = {name for name, site in self.statements.items() if site.observed}
+        fixed = (fixed - self.program.redrawn - set(self.explained)).union(self.draws)
+        return None if obstacle else trace.graph.subgraph(set(trace.graph) - fixed).copy()
+
+
+def _check_result_is_used(trace: Trace, name: str) -> None:
+    """Raise if the model computes with a deterministic feature, but not as ``do`` returns it."""
+    site, used = trace.sites[name], trace.recorder.used
+    (original,) = trace.tape.steps[site.natural].inputs
+    if site.statement.deterministic and original in used and site.value not in used:
+        raise ValueError(
+            f"The model computes with the value that it passes to pyro.deterministic({name!r}, "
+            f"...), so holding {name!r} would change nothing. Use the returned value: "
+            f"`x = pyro.deterministic({name!r}, ...)`. See {site.line}."
+        )
 
 
 def _check_callable(model: Any) -> None:
     if not callable(model):
         raise TypeError(
-            f"model must be a Pyro program or Candidates, not a {type(model).__name__}."
-            + (" Wrap several in Candidates(...)." if isinstance(model, list | dict) else "")
+            f"model must be a Pyro program, Candidates or Background, not a {type(model).__name__}."
         )
     try:
         inspect.signature(model.forward if isinstance(model, torch.nn.Module) else model).bind()

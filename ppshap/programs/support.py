@@ -10,20 +10,20 @@ import torch
 from torch import Tensor
 
 from ppshap.errors import listing
-from ppshap.programs.families import unwrap
+from ppshap.programs import families
 
 
 def cast(name: str, column: Tensor, natural: Tensor, distribution: Any, index: pd.Index) -> Tensor:
     """Return ``column`` with the dtype and shape of the site, ``(rows, *shape)``."""
     if column.shape[1:] != natural.shape:
         # One number may stand for a whole plate, but not for a vector-valued event.
-        if column.dim() > 1 or len(getattr(unwrap(distribution), "event_shape", ())):
+        if column.dim() > 1 or len(getattr(families.unwrap(distribution), "event_shape", ())):
             raise ValueError(
                 f"A value of {name!r} has shape {tuple(column.shape[1:])}, "
                 f"but the site has shape {tuple(natural.shape)}."
             )
         column = column.view(-1, *[1] * natural.dim()).expand(-1, *natural.shape)
-    held = column.to(natural.dtype)
+    held = column if natural.is_floating_point() else column.to(natural.dtype)
     kind = "true or false" if natural.dtype == torch.bool else "a whole number"
     _require(held.double() == column, f"{name!r} must be {kind}, but is not", index)
     return held
@@ -41,10 +41,10 @@ def check_support(
     Args:
         other_runs: Maps a row to the site's distribution in further runs, some at that row.
     """
-    support = _support(distribution)
-    if support is None or (inside := _by_row(support.check(held))).all():
+    support = families.support(distribution)
+    if support is None or (inside := _by_row(_inside(support, held))).all():
         return
-    others = [_support(d) for d in other_runs(int(inside.int().argmin()))]
+    others = [families.support(d) for d in other_runs(int(inside.int().argmin()))]
     if any(type(other) is not type(support) for other in others):
         return
     support = copy.copy(support)
@@ -52,17 +52,13 @@ def check_support(
         values = [torch.as_tensor(getattr(s, bound, 0)) for s in [support, *others]]
         if any(not torch.equal(value, values[0]) for value in values):
             setattr(support, bound, unbounded)
-    _require(support.check(held), f"{name!r} is outside its site's support, {support},", index)
+    _require(_inside(support, held), f"{name!r} is outside its site's support, {support},", index)
 
 
-def _support(distribution: Any) -> Any:
-    try:
-        support = distribution.support
-    except (AttributeError, NotImplementedError):
-        return None
-    while isinstance(support, torch.distributions.constraints.independent):
-        support = support.base_constraint
-    return None if torch.distributions.constraints.is_dependent(support) else support
+def _inside(support: Any, values: Tensor) -> Tensor:
+    # A float32 bound of 0.1 is a little above the float64 value 0.1.
+    rounded = values if support.is_discrete else values.float()
+    return support.check(values) | support.check(rounded)
 
 
 def _by_row(allowed: Tensor) -> Tensor:
@@ -71,4 +67,4 @@ def _by_row(allowed: Tensor) -> Tensor:
 
 def _require(allowed: Tensor, complaint: str, index: pd.Index) -> None:
     if not (inside := _by_row(allowed)).all():
-        raise ValueError(f"{complaint} in row {listing(index[~inside.numpy()])}.")
+        raise ValueError(f"{complaint} in {index.name} {listing(index[~inside.numpy()])}.")

@@ -1,9 +1,8 @@
 """A program as a tape, with a switch at each site that can be held."""
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
-from types import FrameType
 from typing import Any
 
 import networkx as nx
@@ -14,16 +13,20 @@ from torch.distributions import Distribution, Transform
 
 from ppshap.noise import Noise
 from ppshap.programs import families
-from ppshap.programs.generators import model_frames
+from ppshap.programs.circuit import Check, Circuit, Switch
 from ppshap.programs.handlers import Statement
 from ppshap.programs.program import Program
 from ppshap.tapes.batching import with_rank
 from ppshap.tapes.obstacles import Line, Obstacle, users_line
 from ppshap.tapes.recorder import Recorder
-from ppshap.tapes.tape import Slot, Values, identity
+from ppshap.tapes.tape import Slot, identity
 
-# Maps a site and its natural value to a quantity of interest there, or to None.
-Reader = Callable[[Statement, Tensor], Tensor | None]
+# Maps a site, its natural value and, for a feature, the row's value to quantities of interest.
+Reader = Callable[[Statement, Tensor, Tensor | None], dict[str, Tensor]]
+
+
+def read_nothing(statement: Statement, natural: Tensor, held: Tensor | None) -> dict[str, Tensor]:
+    return {}
 
 
 @dataclass
@@ -35,7 +38,7 @@ class TracedSite:
         value: What the rest of the model sees: the natural value, or the switch.
         arguments: What its distribution is built from.
         checks: All true wherever those arguments are allowed.
-        reading: What the reader made of it.
+        readings: What the reader made of it.
         end: The length of the tape once the site was done.
     """
 
@@ -45,24 +48,15 @@ class TracedSite:
     value: Slot
     arguments: list[Slot]
     checks: list[Slot]
-    reading: Slot | None
+    readings: dict[str, Slot]
     end: int
-    reads_before: int = field(repr=False)
-
-
-@dataclass(frozen=True)
-class Switch:
-    """The inputs that hold a site: a ``(1, draws)`` mask, or one bool for all, and the value."""
-
-    mask: Slot
-    held: Slot
 
 
 class Trace:
     """One recorded run, in which ``do`` fires at every site in ``held``.
 
     Each held value is then blended with the natural one of the same run by a mask, so one replay
-    serves many coalitions. ``held`` gives only shapes: the recorded run takes the natural values.
+    serves many coalitions. The recorded run itself goes on with the natural values.
     """
 
     def __init__(
@@ -76,44 +70,44 @@ class Trace:
         self.recorder = recorder = Recorder()
         self.tape = recorder.tape
         self.sites: dict[str, TracedSite] = {}
-        self.noise: dict[Hashable, tuple[Slot, torch.Size]] = {}
-        self.switches: dict[str, Switch] = {}
-        self.frames: set[FrameType] = set()
-        parameters = {name: value.clone() for name, value in parameters.items()}
-        self.parameters = {name: recorder.input(value) for name, value in parameters.items()}
+        self._noise: dict[Hashable, tuple[Slot, torch.Size]] = {}
+        self._switches: dict[str, Switch] = {}
+        held, parameters = ({k: v.clone() for k, v in x.items()} for x in (held, parameters))
+        self._parameters = {name: recorder.input(value) for name, value in parameters.items()}
+        held_slots = {name: recorder.input(value) for name, value in held.items()}
         naturals: dict[str, Tensor] = {}
 
         def uniform(name: Hashable, shape: torch.Size) -> Tensor:
             u = noise.uniform(name, shape.numel())[0].reshape(shape).clone()
-            self.noise[name] = recorder.input(u), shape
+            self._noise[name] = recorder.input(u), shape
             return u
 
         def visit(statement: Statement, value: Tensor) -> None:
             naturals[statement.name] = value
-            self.sites[statement.name] = self._site(statement, value, read)
-            self.frames.update(model_frames())
+            self.sites[statement.name] = self._site(statement, value, held, read)
 
-        def blend(name: str, held_value: Tensor) -> Tensor:
-            switch = Switch(self.tape.add_input(1), self.tape.add_input(held_value.numel()))
+        def blend(name: str, _: Tensor) -> Tensor:
             site, value = self.sites[name], naturals[name].detach().clone()
+            inputs = self.tape.add_input(1), held_slots[name]
             choose = partial(_choose, rank=value.dim())
-            site.value = recorder.step(value, choose, switch.mask, switch.held, site.natural)
-            site.end, site.reads_before = len(self.tape.steps), len(recorder.reads)
-            self.switches[name] = switch
+            site.value = recorder.step(value, choose, *inputs, site.natural)
+            site.end = len(self.tape.steps)
+            self._switches[name] = Switch(*inputs, site.value)
             return value
 
         # Validation branches on values. The checks on the tape stand in for it.
         with pyro.validation_enabled(False):
             program.execute(uniform, visit, held, parameters, blend, recorder)
 
-    def _site(self, statement: Statement, value: Tensor, read: Reader) -> TracedSite:
+    def _site(
+        self, statement: Statement, value: Tensor, held: Mapping[str, Tensor], read: Reader
+    ) -> TracedSite:
         recorder, distribution = self.recorder, statement.distribution
         arguments = [recorder.varying(tensor) for tensor in _tensors_in(distribution)]
         checks = [recorder.varying(check) for check in families.validity(distribution)]
         # A step of its own tells the site apart from an equal value that reached it.
         natural = recorder.step(value, identity, recorder.slot(value))
-        reading = read(statement, value)
-        reading_slot = None if reading is None else recorder.slot(reading)
+        readings = read(statement, value, held.get(statement.name))
         return TracedSite(
             statement=statement,
             line=users_line(),
@@ -121,25 +115,39 @@ class Trace:
             value=natural,
             arguments=[slot for slot in arguments if slot is not None],
             checks=[slot for slot in checks if slot is not None],
-            reading=reading_slot,
+            readings={name: recorder.slot(reading) for name, reading in readings.items()},
             end=len(self.tape.steps),
-            reads_before=len(recorder.reads),
         )
+
+    def circuit(self, outputs: list[Slot]) -> Circuit:
+        checks = [
+            Check(slot, (site.natural, *site.readings.values()), name, site.line)
+            for name, site in self.sites.items()
+            for slot in site.checks
+        ]
+        return Circuit(self.tape, self._noise, self._parameters, self._switches, checks, outputs)
+
+    @cached_property
+    def seen_graph(self) -> nx.DiGraph:
+        """The sites, with the edges that show on the tape."""
+        names = {site.value: name for name, site in self.sites.items()}
+        graph = nx.DiGraph()
+        for name, site in self.sites.items():
+            inputs = [*site.arguments, *self.tape.steps[site.natural].inputs]
+            graph.add_node(name)
+            graph.add_edges_from(
+                (names[slot], name) for slot in self.tape.upstream(inputs, names) if slot in names
+            )
+        return graph
 
     @cached_property
     def graph(self) -> nx.DiGraph:
-        """The sites and their parents. Once a value has left torch, every edge is assumed."""
-        names = {site.value: name for name, site in self.sites.items()}
+        """The sites, with every edge assumed from where a value first leaves torch."""
+        graph, names = self.seen_graph.copy(), list(self.sites)
         first_exit = min(self.recorder.exits, default=len(self.tape.steps))
-        graph = nx.DiGraph()
-        for name, site in self.sites.items():
+        for position, (name, site) in enumerate(self.sites.items()):
             if first_exit <= site.natural:
-                parents = list(graph)
-            else:
-                inputs = [*site.arguments, *self.tape.steps[site.natural].inputs]
-                parents = [names[s] for s in self.tape.upstream(inputs, names) if s in names]
-            graph.add_node(name)
-            graph.add_edges_from((parent, name) for parent in parents)
+                graph.add_edges_from((earlier, name) for earlier in names[:position])
         return graph
 
     def obstacle(self, outputs: Collection[Slot], end: int) -> Obstacle | None:
@@ -147,15 +155,8 @@ class Trace:
         exits = [obstacle for at, obstacle in self.recorder.exits.items() if at < end]
         needed = self.tape.upstream(outputs)
         strays = [obstacle for slot, obstacle in self.recorder.strays.items() if slot in needed]
-        return next(iter(strays + exits), None)
-
-    def noise_values(self, noise: Noise, needed: Collection[Slot]) -> Values:
-        """Return the values of the noise inputs among ``needed``."""
-        return {
-            slot: noise.uniform(name, shape.numel()).reshape(1, noise.draws, *shape)
-            for name, (slot, shape) in self.noise.items()
-            if slot in needed
-        }
+        # A later branch cannot change the outputs, but it may lead to evidence about them.
+        return next(iter(strays + exits + self.recorder.branches), None)
 
 
 def _choose(mask: Tensor | bool, held: Tensor, natural: Tensor, rank: int) -> Tensor:

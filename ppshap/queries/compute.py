@@ -68,9 +68,11 @@ def _estimates(
 def _warn_if_unconverged(errors: dict[float, float], index: pd.Index, tolerance: float) -> None:
     if errors:
         worst = max(errors.values())
-        doubt = ", but differences too rare or uneven to trust that" if worst <= tolerance else ""
+        problem = f"reached max_samples with an error of {worst:.2g}, above the tolerance"
+        if worst <= tolerance:
+            problem = "showed differences too rare or uneven to trust its error, or none at all"
         warn(
-            f"Row {listing(index[list(map(int, errors))])} reached max_samples with an error of "
-            f"{worst:.2g} against a tolerance of {tolerance:.2g}{doubt}. Raise max_samples.",
+            f"Row {listing(index[list(map(int, errors))])} {problem}. The tolerance was "
+            f"{tolerance:.2g}; a rare effect needs a larger max_samples.",
             ToleranceWarning,
         )

@@ -1,7 +1,7 @@
 """The rows to explain, from whichever form the user has them in."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence, Set
 from numbers import Real
 from typing import Any
 
@@ -12,9 +12,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ppshap.errors import check_known, listing
+from ppshap.orderings.players import Players
 
 
-def feature_labels(rows: Any, features: Sequence[Hashable] | None, target: str) -> list[Hashable]:
+def feature_labels(
+    rows: Any, features: Sequence[Hashable] | None, target: str | None
+) -> list[Hashable]:
     """Return the columns that are players, in the order of ``rows``."""
     if not isinstance(rows, pd.DataFrame | pd.Series | Mapping):
         raise TypeError(
@@ -26,12 +29,12 @@ def feature_labels(rows: Any, features: Sequence[Hashable] | None, target: str) 
         if isinstance(features, str):
             raise TypeError(f"features must be a list of names, such as [{features!r}].")
         wanted, names = [str(feature) for feature in features], dict.fromkeys(map(str, labels))
-        _check_unique(wanted, "features")
+        check_unique(wanted, "features")
         for name in wanted:
             check_known(name, names, "feature", "a column of rows")
         labels = [label for label in labels if str(label) in set(wanted)]
     labels = [label for label in labels if str(label) != target]
-    _check_unique([str(label) for label in labels], "rows")
+    check_unique([str(label) for label in labels], "rows")
     if not labels:
         raise ValueError("rows has no features to explain. A column for the target is ignored.")
     return labels
@@ -55,6 +58,12 @@ def as_table(
         if len(set(lengths.values())) > 1:
             raise ValueError(f"The columns of rows have different lengths: {lengths}.")
         count = max(lengths.values(), default=1)
+        for label, column in columns.items():
+            if count > 1 and isinstance(column, _Repeated) and np.shape(column[0]) == (count,):
+                raise ValueError(
+                    f"The {count} numbers of {label!r} could be one vector, or one number for "
+                    "each row. Give a whole vector for each row, or use a DataFrame."
+                )
         table = pd.DataFrame(
             {k: v * count if isinstance(v, _Repeated) else v for k, v in columns.items()}
         )
@@ -62,10 +71,19 @@ def as_table(
             table.index = pd.Index([rows.name], tupleize_cols=False)
     if not len(table):
         raise ValueError("rows is empty.")
-    missing = table.isna()
-    for label in table.columns[missing.any()]:
-        raise _not_finite(label, table.index[missing[label]])
+    check_complete(table, "row")
     return table
+
+
+def check_complete(table: pd.DataFrame, place: str) -> None:
+    """Raise if a cell is missing or infinite, naming its column and rows."""
+    bad = table.isna().to_numpy()
+    floats = np.flatnonzero([dtype.kind == "f" for dtype in table.dtypes])
+    infinite = np.zeros_like(bad)
+    infinite[:, floats] = np.isinf(table.iloc[:, floats].to_numpy(np.float64, na_value=0.0))
+    for label, rows in zip(table.columns, (bad | infinite).T, strict=True):
+        if rows.any():
+            raise _not_finite(label, table.index[rows], place)
 
 
 def numbers(table: pd.DataFrame) -> dict[str, Tensor]:
@@ -73,8 +91,15 @@ def numbers(table: pd.DataFrame) -> dict[str, Tensor]:
     return {str(label): torch.tensor(_numbers(label, column)) for label, column in table.items()}
 
 
-def as_data(table: pd.DataFrame) -> NDArray[Any]:
-    """Return the table as float64 if it is all numbers, else as objects."""
+def as_data(table: pd.DataFrame, players: Players) -> NDArray[Any]:
+    """Return each player's value: float64 if all are numbers, else objects; a tuple for a group."""
+    table = table.rename(columns=str)
+    if len(players) < table.shape[1]:
+        columns = [
+            table[names].apply(tuple, axis=1) if len(names) > 1 else table[names[0]]
+            for names in players.members
+        ]
+        return np.column_stack([column.to_numpy(object) for column in columns])
     numeric = all(pd.api.types.is_numeric_dtype(dtype) for dtype in table.dtypes)
     return table.to_numpy(np.float64 if numeric else object, copy=True)
 
@@ -86,6 +111,10 @@ class _Repeated(list[Any]):
 def _column(label: Hashable, value: Any, shape: tuple[int, ...]) -> Any:
     if isinstance(value, pd.Series | pd.api.extensions.ExtensionArray):
         return value
+    if isinstance(value, Mapping):
+        return pd.Series(value)  # as DataFrame.to_dict gives them
+    if isinstance(value, Set):
+        raise TypeError(f"The values of {label!r} are a set, which has no order. Pass a list.")
     if isinstance(value, Tensor):
         value = value.numpy(force=True)
     if not pd.api.types.is_list_like(value):
@@ -121,13 +150,13 @@ def _numbers(label: Hashable, column: pd.Series) -> NDArray[np.float64]:
     return np.ascontiguousarray(array)
 
 
-def _not_finite(label: Hashable, rows: pd.Index) -> ValueError:
+def _not_finite(label: Hashable, rows: pd.Index, place: str = "row") -> ValueError:
     return ValueError(
-        f"{label!r} is missing, NaN or infinite in row {listing(rows)}. Fill it in, drop the "
+        f"{label!r} is missing, NaN or infinite in {place} {listing(rows)}. Fill it in, drop the "
         "row, or leave the column out so that it is averaged over."
     )
 
 
-def _check_unique(names: Sequence[str], place: str) -> None:
+def check_unique(names: Sequence[str], place: str) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"{place} has {listing(repeated)} more than once.")

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from ppshap.tapes.precision import to_working_precision
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 # These broadcast, so they run on batches as they are. All others go through the slower `vmap`.
@@ -45,12 +47,6 @@ def map_nested(function: Callable[[Any], Any], nested: Any) -> Any:
     if isinstance(nested, slice):
         return slice(*map_nested(function, (nested.start, nested.stop, nested.step)))
     return function(nested)
-
-
-def to_working_precision(value: Any) -> Any:
-    """Cast a float tensor to the default dtype, which is how a run's precision is set."""
-    floating = isinstance(value, Tensor) and value.is_floating_point()
-    return value.to(torch.get_default_dtype()) if floating else value
 
 
 def with_rank(value: Tensor, rank: int) -> Tensor:

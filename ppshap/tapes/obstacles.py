@@ -2,11 +2,11 @@
 
 import linecache
 import sys
-from collections.abc import Iterator
+from traceback import walk_stack
 from types import FrameType
 from typing import NamedTuple
 
-_LIBRARIES = {"contextlib", "functools", "numpy", "ppshap", "pyro", "random", "scipy", "torch"}
+_LIBRARIES = {"numpy", "ppshap", "pyro", "scipy", "torch", *sys.stdlib_module_names}
 
 
 class Line(NamedTuple):
@@ -24,20 +24,15 @@ class Obstacle(NamedTuple):
     reason: str
     line: Line | None
 
+    def __str__(self) -> str:
+        return f"{self.line or 'It'} {self.reason}."
+
 
 def is_users(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
 
 
-def running_frames() -> Iterator[FrameType]:
-    """Yield the frames on the stack, innermost first."""
-    frame = sys._getframe().f_back
-    while frame:
-        yield frame
-        frame = frame.f_back
-
-
 def users_line() -> Line | None:
     """Return the innermost running line that belongs to no numerical library."""
-    frames = filter(is_users, running_frames())
-    return next((Line(frame.f_code.co_filename, frame.f_lineno) for frame in frames), None)
+    lines = (Line(f.f_code.co_filename, n) for f, n in walk_stack(sys._getframe()) if is_users(f))
+    return next(lines, None)

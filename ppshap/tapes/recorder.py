@@ -20,7 +20,6 @@ from ppshap.tapes.batching import (
     Vectorised,
     is_elementwise,
     map_nested,
-    to_working_precision,
     with_rank,
     with_shape,
 )
@@ -39,7 +38,9 @@ _SHAPED_LIKE = frozenset(
     "empty_like full_like new_empty new_full new_ones new_zeros ones_like zeros_like".split()  # noqa: SIM905
 )
 _COPIES = frozenset(["clone", "contiguous", "cpu", "data", "detach"])
-_CASTS = frozenset(["as_tensor", "bool", "double", "float", "int", "long", "to", "type_as"])
+_CASTS = frozenset(
+    ["as_tensor", "bool", "double", "float", "int", "long", "tensor", "to", "type_as"]
+)
 _IN_PLACE_OPERATORS = frozenset(
     ["__iadd__", "__iand__", "__idiv__", "__imul__", "__ior__", "__ipow__", "__isub__"]
 )
@@ -59,7 +60,8 @@ class Recorder(TorchFunctionMode):
             later may depend on them, unseen.
         strays: The slots that hold randomness from outside the inputs.
         lines: Where in the user's code each step that needs ``vmap`` came from.
-        reads: Every slot that the code has used so far, in order.
+        branches: The exits at which Python branched on a value.
+        used: The slots that the code has computed with.
     """
 
     def __init__(self) -> None:
@@ -68,7 +70,8 @@ class Recorder(TorchFunctionMode):
         self.exits: dict[int, Obstacle] = {}
         self.strays: dict[Slot, Obstacle] = {}
         self.lines: dict[Slot, Line | None] = {}
-        self.reads: list[Slot] = []
+        self.branches: list[Obstacle] = []
+        self.used: set[Slot] = set()
         self._tracked: dict[int, _Tracked] = {}
         self._snapshots: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
 
@@ -125,7 +128,8 @@ class Recorder(TorchFunctionMode):
         base_before = None if base is None else self.slot(base)
         state = torch.get_rng_state()
         result = func(*args, **kwargs)
-        self.reads += inputs
+        if name not in _COPIES and name not in _CASTS and name != "expand":
+            self.used.update(inputs)
 
         if kwargs.get("generator") is not None or not torch.equal(state, torch.get_rng_state()):
             self._stray(result)
@@ -135,6 +139,8 @@ class Recorder(TorchFunctionMode):
             self._write(func, name, args, frozen, inputs)
         elif "out" in kwargs or shape_only or not _only_tensors(result):
             self._exit("takes a sampled value out of torch, or branches on it")
+            if name == "__bool__":
+                self.branches.append(self.exits[len(self.tape.steps)])
         else:
             self._record(func, name, args, frozen, inputs, result)
         if base is not None and base_before is not None and id(args[0]) in self._tracked:
@@ -196,6 +202,8 @@ class Recorder(TorchFunctionMode):
         if pure and is_elementwise(pure, len(args)) and _all_positional(frozen[0], inputs):
             self._elementwise(args[0], pure, args, frozen, inputs)
             return
+        if name == "__setitem__" and _is_masked_fill(*args):
+            func = Tensor.masked_fill_  # vmap cannot index by a mask
         if not isinstance(written, Placeholder):
             inputs.append(self.tape.add_constant(written[None, None]))
             written = Placeholder(len(inputs) - 1)
@@ -204,7 +212,8 @@ class Recorder(TorchFunctionMode):
     def _snapshot(self, tensor: Tensor) -> Tensor:
         key = id(tensor), tensor._version
         if key not in self._snapshots:
-            self._snapshots[key] = tensor, to_working_precision(tensor.detach()).clone()
+            dtype = torch.float64 if tensor.is_floating_point() else tensor.dtype
+            self._snapshots[key] = tensor, tensor.detach().to(dtype, copy=True)
         return self._snapshots[key][1]
 
     def _stray(self, result: Any) -> None:
@@ -221,6 +230,11 @@ def _writes(name: str, kwargs: dict[str, Any]) -> bool:
     if name.endswith("__"):
         return name == "__setitem__" or name in _IN_PLACE_OPERATORS
     return name.endswith("_") or bool(kwargs.get("inplace"))
+
+
+def _is_masked_fill(tensor: Tensor, index: Any, value: Any) -> bool:
+    is_mask = isinstance(index, Tensor) and index.dtype == torch.bool
+    return is_mask and index.shape == tensor.shape and isinstance(value, int | float)
 
 
 def _cast(value: Tensor, dtype: torch.dtype) -> Tensor:

@@ -4,6 +4,10 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+
+from ppshap.tapes.precision import working_precision
+
 Slot = int
 Values = dict[Slot, Any]
 
@@ -91,14 +95,12 @@ class Plan:
             for slot in order
         ]
 
-    def __len__(self) -> int:
-        return len(self._steps)
-
-    def __call__(self, known: Values) -> Values:
+    def __call__(self, known: Values, dtype: torch.dtype = torch.float64) -> Values:
         """Return ``known`` with this plan's results added or replaced."""
         values = dict(known)
-        for slot, function, inputs, freed in self._steps:
-            values[slot] = function(*[values[read] for read in inputs])
-            for done in freed:
-                del values[done]
+        with working_precision(dtype):
+            for slot, function, inputs, freed in self._steps:
+                values[slot] = function(*[values[read] for read in inputs])
+                for done in freed:
+                    del values[done]
         return values

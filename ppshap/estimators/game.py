@@ -1,0 +1,33 @@
+"""A payoff and the weights of its orderings: all that defines one model's values."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ppshap.orderings.stages import Orderings, Table
+from ppshap.payoffs.payoff import Payoff
+
+
+@dataclass(frozen=True)
+class Game:
+    payoff: Payoff
+    orderings: Orderings
+
+    @cached_property
+    def table(self) -> Table | None:
+        """The weight of every coalition, if there are few enough to visit them all."""
+        limit = self.payoff.max_coalitions
+        return self.orderings.table(self.payoff.relevant, limit) if limit else None
+
+    @cached_property
+    def adding(self) -> Tensor:
+        """The players whose value may differ from zero."""
+        silent = torch.tensor(list(self.orderings.silent), dtype=torch.long)
+        return self.payoff.relevant.index_fill(0, silent, False)
+
+    @property
+    def noise_sizes(self) -> dict[Hashable, int]:
+        return {"share held": 1, **self.orderings.noise_sizes, **self.payoff.noise_sizes}

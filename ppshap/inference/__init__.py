@@ -1,0 +1,1 @@
+"""Conditional expectations, on plain tensors."""

@@ -1,0 +1,99 @@
+"""The interventional or marginal payoff of a program that cannot be batched."""
+
+from collections.abc import Hashable
+
+import torch
+from torch import Tensor
+
+from ppshap.noise import Noise
+from ppshap.orderings.players import Players
+from ppshap.payoffs.simulated import Simulated, picked, stack_runs
+from ppshap.payoffs.targets import Target
+from ppshap.programs.circuit import Circuit
+from ppshap.programs.handlers import Statement
+from ppshap.programs.program import Visitor
+from ppshap.programs.simulator import Simulator
+
+
+class Looped(Simulated):
+    """Runs the model itself for every draw, under ``poutine.do``.
+
+    Args:
+        circuit: One recorded run, which tells only what noise is likely to be needed.
+        marginal: Whether absent features are held too, at their values in a natural run.
+    """
+
+    batch = 64
+    max_samples = 2**17
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        target: Target,
+        players: Players,
+        circuit: Circuit,
+        marginal: bool,
+    ) -> None:
+        super().__init__(simulator, target, players)
+        self._noise_sizes = circuit.noise_sizes(range(len(circuit.tape.steps)))
+        self._marginal = marginal
+        self._before_target: set[str] = set()
+        self._cache: list[tuple[tuple[Noise, int | None], list[dict[str, Tensor]], Tensor]] = []
+
+    @property
+    def noise_sizes(self) -> dict[Hashable, int]:
+        return super().noise_sizes | self._noise_sizes
+
+    @property
+    def expected_to_matter(self) -> Tensor:
+        return torch.from_numpy(self.players.holding(self._before_target))
+
+    def ends(self, rows: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+        everyone = self.relevant[:, None].expand(-1, noise.draws)
+        return self._natural(noise)[1], self.worth(everyone, rows, noise)
+
+    def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
+        features = [self._features(coalition) for coalition in coalitions.T.tolist()]
+        absent = self._natural(noise)[0] if self._marginal else [{}] * noise.draws
+        runs = [
+            self._run(noise, draw, absent[draw] | self.simulator.at(row, features[draw]), row, {})
+            for row in rows.tolist()
+            for draw in range(noise.draws)
+        ]
+        return self._checked(self.target(stack_runs(runs, (len(rows), noise.draws))), rows)
+
+    def _natural(self, noise: Noise) -> tuple[list[dict[str, Tensor]], Tensor]:
+        """Return the features and the target of each natural run. All rows share them."""
+        key = noise, self._posterior_draw
+        if not self._cache or self._cache[0][0] != key:
+            features: list[dict[str, Tensor]] = [{} for _ in range(noise.draws)]
+            runs = [self._run(noise, draw, {}, 0, own) for draw, own in enumerate(features)]
+            empty = self._checked(self.target(stack_runs(runs, (1, noise.draws))), None)
+            self._cache[:] = [(key, features, empty)]
+        return self._cache[0][1:]
+
+    def _run(
+        self,
+        noise: Noise,
+        draw: int,
+        held: dict[str, Tensor],
+        row: int,
+        naturals: dict[str, Tensor],
+    ) -> list[Tensor]:
+        """Return what the target is computed from, and put the features in ``naturals``."""
+        awaited = set(self.target.sites)
+
+        def run(pick: Visitor) -> None:
+            def visit(statement: Statement, natural: Tensor) -> None:
+                pick(statement, natural)
+                if awaited:
+                    self._before_target.add(statement.name)
+                awaited.discard(statement.name)
+                if self._marginal and statement.name in self.simulator.held:
+                    naturals[statement.name] = natural.detach().clone()
+
+            posterior_draws = self._posterior_draws(noise)
+            posterior_draw = int(posterior_draws[draw % len(posterior_draws)])
+            self.simulator.run(noise, draw, visit, held, row, posterior_draw)
+
+        return picked(self.target, run, held)

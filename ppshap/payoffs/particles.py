@@ -1,0 +1,188 @@
+"""Running a program on particles: standard normal numbers that stand for its noise."""
+
+from collections.abc import Hashable, Sequence
+from functools import partial
+from itertools import accumulate, product
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ppshap.noise import seeded_generator
+from ppshap.payoffs.simulated import picked, stack_runs
+from ppshap.payoffs.targets import Target
+from ppshap.programs import families
+from ppshap.programs.circuit import Check
+from ppshap.programs.handlers import Statement
+from ppshap.programs.program import Visitor
+from ppshap.programs.quantiles import normal_quantile
+from ppshap.programs.simulator import Simulator
+from ppshap.programs.trace import Trace
+from ppshap.tapes.tape import Plan, Slot, Values
+
+_OTHER_NOISE = ("other noise", 0)
+
+
+class Cases(NamedTuple):
+    """Problems of inference on one row.
+
+    Attributes:
+        held, scored: The features that are given, and those among them whose density is
+            needed, ``(cases, features)``.
+    """
+
+    row: int
+    held: Tensor
+    scored: Tensor
+    posterior_draws: Tensor
+
+    def select(self, which: Tensor) -> "Cases":
+        return Cases(self.row, self.held[which], self.scored[which], self.posterior_draws[which])
+
+
+class _Particles:
+    """Particles are ``(cases, particles, dimensions)``.
+
+    Attributes:
+        sites: The site that each dimension is noise for.
+        through_uniforms: The dimensions that lose their far tails on the way to a draw.
+    """
+
+    def __init__(
+        self, simulator: Simulator, target: Target, features: Sequence[str], sizes: dict[Any, int]
+    ) -> None:
+        self.simulator, self.target, self.features = simulator, target, features
+        ends = accumulate(sizes.values())
+        self.columns = {k: slice(e - n, e) for (k, n), e in zip(sizes.items(), ends, strict=True)}
+        self.sites: list[str] = [site for (site, _), size in sizes.items() for _ in range(size)]
+        self.through_uniforms = torch.ones(len(self.sites), dtype=torch.bool)
+
+
+def _uniform(z: Tensor) -> Tensor:
+    return (torch.erfc(-z / 2**0.5) / 2).clamp(2.0**-53, 1 - 2.0**-53)
+
+
+class ParticleReplay(_Particles):
+    """All particles at once, on the tape."""
+
+    def __init__(
+        self, simulator: Simulator, trace: Trace, target: Target, features: Sequence[str]
+    ) -> None:
+        self._circuit = circuit = trace.circuit(target.slots(trace))
+        self._densities = [trace.sites[name].readings["log density"] for name in features]
+        tape = trace.tape
+        needed = tape.upstream([*circuit.outputs, *self._densities])
+        super().__init__(simulator, target, features, circuit.noise_sizes(needed))
+        # A normal draw is the particle itself, with no need to go through a uniform and back.
+        normals = {
+            s.inputs[0]: i for i, s in enumerate(tape.steps) if s.function is normal_quantile
+        }
+        self._inputs = [
+            (normals.get(slot, slot), slot not in normals, self.columns[name], shape)
+            for name, (slot, shape) in circuit.noise.items()
+            if name in self.columns
+        ]
+        for _, uniform, columns, _ in self._inputs:
+            self.through_uniforms[columns] = uniform
+        known = set(normals.values())
+
+        def plan(outputs: list[Slot]) -> Plan:
+            return Plan(tape, tape.upstream(outputs, known) - known, set(outputs))
+
+        self._checks = [check for check in circuit.checks if needed.intersection(check.results)]
+        self._density_plan, self._outcome_plan = plan(self._densities), plan(circuit.outputs)
+        self._check_plan = plan([check.slot for check in self._checks])
+
+    def _values(self, z: Tensor, cases: Cases) -> Values:
+        circuit, by_dimension = self._circuit, z.permute(2, 0, 1).contiguous()
+        values = dict(circuit.tape.constants)
+        for slot, uniform, columns, shape in self._inputs:
+            own = by_dimension[columns].permute(1, 2, 0).reshape(*z.shape[:2], *shape)
+            values[slot] = _uniform(own) if uniform else own
+        for name, slot in circuit.parameters.items():
+            values[slot] = self.simulator.draws[name][cases.posterior_draws, None]
+        masks = dict(zip(self.features, cases.held.T[..., None], strict=True))
+        for name, switch in circuit.switches.items():
+            mask = masks.get(name, torch.tensor(False))
+            values[switch.mask] = True if mask.all() else mask if mask.any() else False
+            values[switch.held] = self.simulator.held[name][None, None, cases.row]
+        return values
+
+    def log_densities(self, z: Tensor, cases: Cases) -> list[Tensor]:
+        values = self._density_plan(self._values(z, cases)) if cases.scored.any() else None
+        return [values[slot] if values else z.new_zeros(()) for slot in self._densities]
+
+    def outcome(self, z: Tensor, cases: Cases) -> Tensor:
+        values = self._outcome_plan(self._values(z, cases))
+        return self.target([values[slot] for slot in self._circuit.outputs])
+
+    def checks(self, z: Tensor, cases: Cases) -> tuple[list[Check], Values]:
+        return self._checks, self._check_plan(self._values(z, cases))
+
+
+class ParticleLoop(_Particles):
+    """One plain run for each particle."""
+
+    def __init__(
+        self, simulator: Simulator, trace: Trace, target: Target, features: Sequence[str]
+    ) -> None:
+        if simulator.unseen:
+            raise ValueError(
+                "The observational payoff infers a model's noise, so it has to see all of it. "
+                f"{simulator.unseen} Draw with pyro.sample, and compute in plain torch."
+            )
+        noise = trace.circuit([]).noise_sizes(range(len(trace.tape.steps)))
+        super().__init__(simulator, target, features, noise | {_OTHER_NOISE: 1})
+
+    def _run(self, z: Tensor, cases: Cases, case: int, particle: int, visit: Visitor) -> None:
+        held = self._held(cases, case)
+        noise, draw = (
+            _OneParticle(self.columns, z[case, particle]),
+            int(cases.posterior_draws[case]),
+        )
+        # Under a condition, parameters may be invalid where the likelihood is zero anyway.
+        self.simulator.run(noise, 0, visit, held, cases.row, draw, validate=not held)
+
+    def _held(self, cases: Cases, case: int) -> dict[str, Tensor]:
+        names = [n for n, on in zip(self.features, cases.held[case].tolist(), strict=True) if on]
+        return self.simulator.at(cases.row, names)
+
+    def log_densities(self, z: Tensor, cases: Cases) -> list[Tensor]:
+        densities = {name: z.new_zeros(z.shape[:2]) for name in self.features}
+        row = self.simulator.at(cases.row, self.features)
+
+        def score(at: tuple[int, int], site: Statement, natural: Tensor) -> None:
+            if site.name in row:
+                log_p = families.log_density(site.distribution, row[site.name], natural)
+                densities[site.name][at] = log_p.detach()
+
+        for case, particle in product(*map(range, z.shape[:2])):
+            if cases.scored[case].any():
+                self._run(z, cases, case, particle, partial(score, (case, particle)))
+        return list(densities.values())
+
+    def outcome(self, z: Tensor, cases: Cases) -> Tensor:
+        runs = [
+            picked(
+                self.target, partial(self._run, z, cases, case, particle), self._held(cases, case)
+            )
+            for case, particle in product(*map(range, z.shape[:2]))
+        ]
+        return self.target(stack_runs(runs, (z.shape[0], z.shape[1])))
+
+    def checks(self, z: Tensor, cases: Cases) -> tuple[list[Check], Values]:
+        return [], {}  # natural runs validate themselves
+
+
+class _OneParticle:
+    """A particle as noise. One of its numbers seeds whatever the recorded run did not need."""
+
+    def __init__(self, columns: dict[Hashable, slice], z: Tensor) -> None:
+        self._columns, self._uniforms = columns, _uniform(z)[None]
+
+    def uniform(self, name: Hashable, size: int) -> Tensor:
+        own = self._uniforms[:, self._columns.get(name, slice(0))]
+        if own.shape[1] >= size:
+            return own[:, :size]
+        generator = seeded_generator(name, self._uniforms[0, -1].item())
+        return torch.rand(1, size, generator=generator, dtype=torch.float64)

@@ -1,0 +1,134 @@
+"""The interventional or marginal payoff of a program, by replaying its tape on batches."""
+
+from collections.abc import Hashable, Iterator
+
+import torch
+from torch import Tensor
+
+from ppshap.noise import Noise
+from ppshap.orderings.players import Players
+from ppshap.payoffs.payoff import Flippable
+from ppshap.payoffs.simulated import Simulated
+from ppshap.payoffs.targets import Outcome, Target
+from ppshap.programs.circuit import Circuit
+from ppshap.programs.simulator import Simulator
+from ppshap.tapes.precision import to_working_precision, working_precision
+from ppshap.tapes.tape import Plan, Values
+
+_MEMORY = 2**26  # numbers in all the steps of one batch; few of them are alive at once
+
+
+class Replayed(Simulated, Flippable):
+    """A flip recomputes only the steps that depend on the player."""
+
+    def __init__(
+        self, simulator: Simulator, target: Target, players: Players, circuit: Circuit
+    ) -> None:
+        super().__init__(simulator, target, players)
+        self.circuit, tape, outputs = circuit, circuit.tape, circuit.outputs
+        causal = tape.upstream(outputs)
+        switches = {n: x for n in players.features if (x := circuit.switches[n]).value in causal}
+        self._switches = switches
+        self._masks = [[switches[n].mask for n in own if n in switches] for own in players.members]
+        self.relevant = torch.tensor([bool(masks) for masks in self._masks])
+        self._checks = [check for check in circuit.checks if causal.intersection(check.results)]
+        results = [*outputs, *(check.slot for check in self._checks)]
+        self._needed = needed = tape.upstream(results)
+
+        inputs = [slot for x in circuit.switches.values() for slot in (x.mask, x.held)]
+        self._varying = varying = set(tape.downstream(inputs, needed))
+        flips = [tape.downstream(masks, causal) for masks in self._masks if masks]
+        kept = set(results).union(*map(tape.reads, flips))
+        cut = {switch.value for switch in switches.values()}
+        self._noise_plan = Plan(tape, needed - varying, kept | tape.reads(varying))
+        self._coalition_plan = Plan(tape, varying, kept)
+        self._flip_plans = [Plan(tape, flip, set(outputs)) for flip in flips]
+        self._empty_plan = Plan(tape, varying, set(results))
+        self._full_plan = Plan(tape, (tape.upstream(results, cut) & varying) - cut, set(results))
+        self._constants = {slot: value for slot, value in tape.constants.items() if slot in needed}
+        # Uniform noise keeps its precision, or its tails would be lost.
+        self._rounded = tape.reads([slot for slot in varying if tape.steps[slot].function])
+        self._rounded -= {slot for slot, _ in circuit.noise.values()}
+
+        sizes = [1, *(tape.sizes[slot] for slot in needed)]
+        self.batch = max(1, min(4 * self.batch // (3 + max(sizes)), _MEMORY // sum(sizes)))
+        self._cache: list[tuple[tuple[Noise, int | None], Values, Tensor]] = []
+
+    @property
+    def noise_sizes(self) -> dict[Hashable, int]:
+        return super().noise_sizes | self.circuit.noise_sizes(self._needed)
+
+    def ends(self, rows: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+        values, empty = self._on(noise)
+        held = {
+            x.value: self.simulator.held[name][rows, None] for name, x in self._switches.items()
+        }
+        return empty, self._result(self._full_plan(values | held), rows)
+
+    def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
+        return self._result(self._coalition_plan(self._inputs(coalitions, rows, noise)), rows)
+
+    def flips(
+        self, coalitions: Tensor, rows: Tensor, noise: Noise, dtype: torch.dtype
+    ) -> Iterator[Tensor]:
+        values = self._coalition_plan(self._inputs(coalitions, rows, noise, dtype), dtype)
+        yield self._result(values, rows)
+        for masks, plan in zip(filter(None, self._masks), self._flip_plans, strict=True):
+            yield self._draws(plan(values | dict.fromkeys(masks, ~values[masks[0]]), dtype), rows)
+
+    def float32_suffices(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
+        """Compare every step, since one that rarely reaches the target may still be spoilt."""
+        # A predictor must get its inputs bit for bit.
+        harmless = torch.full(rows.shape, isinstance(self.target, Outcome))
+        if not harmless.any():
+            return harmless
+        plan = Plan(self.circuit.tape, self._varying, self._varying)
+        rough, fine = (
+            plan(self._inputs(coalitions, rows, noise, dtype), dtype)
+            for dtype in (torch.float32, torch.float64)
+        )
+        for slot in self._varying:
+            if self.circuit.tape.steps[slot].function and self.circuit.tape.sizes[slot]:
+                exact = fine[slot].double()
+                error, spread = (
+                    x.abs().flatten(1).sum(1) for x in (rough[slot] - exact, exact - exact[:, :1])
+                )
+                harmless &= error <= 1e-5 * spread
+                if slot in self.circuit.outputs:  # their squares must stay in range too
+                    harmless &= (spread > 1e-9) & (spread < 1e12)
+        return harmless
+
+    def _on(self, noise: Noise) -> tuple[Values, Tensor]:
+        """Return what depends on noise alone, and the empty coalition. All rows share both."""
+        key = noise, self._posterior_draw
+        if not self._cache or self._cache[0][0] != key:
+            values = self._constants | self.circuit.noise_values(noise, self._needed)
+            posterior_draws = self._posterior_draws(noise)
+            for name, slot in self.circuit.parameters.items():
+                if slot in self._needed:
+                    values[slot] = self.simulator.draws[name][None, posterior_draws]
+            values = self._noise_plan(values)
+            for switch in self.circuit.switches.values():
+                values[switch.mask], values[switch.held] = False, None
+            self._cache[:] = [(key, values, self._result(self._empty_plan(values), None))]
+        return self._cache[0][1:]
+
+    def _inputs(
+        self, coalitions: Tensor, rows: Tensor, noise: Noise, dtype: torch.dtype = torch.float64
+    ) -> Values:
+        values = dict(self._on(noise)[0])
+        for masks, present in zip(self._masks, coalitions[:, None], strict=True):
+            values.update(dict.fromkeys(masks, present))
+        for name, switch in self._switches.items():
+            values[switch.held] = self.simulator.held[name][rows, None]
+        if dtype != torch.float64:
+            with working_precision(dtype):
+                values |= {slot: to_working_precision(values[slot]) for slot in self._rounded}
+        return values
+
+    def _result(self, values: Values, rows: Tensor | None) -> Tensor:
+        self._validate(self._checks, values, rows)
+        return self._draws(values, rows)
+
+    def _draws(self, values: Values, rows: Tensor | None) -> Tensor:
+        return self._checked(self.target([values[slot] for slot in self.circuit.outputs]), rows)

@@ -1,0 +1,119 @@
+"""Blankets and section 2's graphs, from a graph and from data."""
+
+from collections import Counter
+from itertools import permutations
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.networks import discrete_network, discrete_rows, linear_rows
+from models import paper
+from ppshap import average_graph, explain, markov_blanket, pearl_verma_graph
+from tests.generate import as_program, random_dag, random_linear
+
+
+def assert_true_blanket(blanket, graph, target):
+    adjacent = set(nx.all_neighbors(graph, target))
+    assert blanket.adjacent == adjacent
+    assert blanket.spouses == set(nx.moral_graph(graph)[target]) - adjacent
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_blankets_from_a_graph(seed):
+    graph = random_dag(np.random.default_rng(seed), 9, density=0.3)
+    for target in graph:
+        assert_true_blanket(markov_blanket(graph, target), graph, target)
+
+
+def test_a_blanket_from_a_program():
+    assert_true_blanket(markov_blanket(as_program(paper.BLANKET), "X9"), paper.BLANKET.graph, "X9")
+
+
+@pytest.mark.parametrize("unit", [1, 1e-10])
+def test_blankets_from_10000_rows_of_appendix_c(unit):
+    data = linear_rows(paper.BLANKET, 10_000) * unit
+    for target in data:
+        assert_true_blanket(markov_blanket(data, target), paper.BLANKET.graph, target)
+
+
+def test_a_blanket_from_data_gives_the_same_values():
+    options = {"target": "X9", "payoff": "observational"}
+    found = markov_blanket(linear_rows(paper.BLANKET, 10_000), "X9")
+    e = explain(paper.BLANKET, paper.BLANKET_ROW, orderings=found, **options)
+    named = explain(paper.BLANKET, paper.BLANKET_ROW, orderings="markov_blanket", **options)
+    assert (e.values == named.values).all()
+
+
+def test_a_spouse_that_shares_two_children_is_not_taken_for_adjacent():
+    graph = nx.DiGraph(["yc", "yd", "sc", "sd"])
+    data = linear_rows(random_linear(np.random.default_rng(1), graph), 10_000)
+    assert_true_blanket(markov_blanket(data, "y"), graph, "y")
+
+
+def test_curved_effects_and_text_columns_are_seen():
+    rng = np.random.default_rng(0)
+    x, other, noise = rng.normal(size=(3, 3000))
+    town = rng.choice(["Ely", "Rye", "Hay"], 3000)
+    data = pd.DataFrame({"x": x, "other": other, "town": town, "constant": 1.0})
+    data["y"] = x**2 + (town == "Rye") + noise
+    assert markov_blanket(data, "y").adjacent == {"x", "town"}
+    assert markov_blanket(data, "town").spouses == {"x"}
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_a_blanket_from_a_table_of_categories():
+    network = discrete_network("alarm")
+    found = markov_blanket(discrete_rows(network, 10_000), "HYPOVOLEMIA")
+    assert_true_blanket(found, nx.DiGraph(network.edges), "HYPOVOLEMIA")
+
+
+def by_definition(graph, ordering):
+    return {
+        (earlier, node)
+        for k, node in enumerate(ordering)
+        for earlier in ordering[:k]
+        if not nx.is_d_separator(graph, {earlier}, {node}, set(ordering[:k]) - {earlier})
+    }
+
+
+@pytest.mark.parametrize("edges", [["ab", "bc"], ["ac", "bc"], ["ab", "bc", "dc", "ce"]])
+def test_the_average_graph_has_weight_one_on_exactly_the_true_edges(edges):
+    graph = nx.DiGraph(edges)
+    orderings = list(permutations(graph))
+    for ordering in orderings[::5]:
+        assert set(pearl_verma_graph(graph, ordering).edges) == by_definition(graph, ordering)
+    counts = Counter(frozenset(e) for o in orderings for e in by_definition(graph, o))
+    data = linear_rows(random_linear(np.random.default_rng(0), graph), 20_000)
+    for source in (graph, data):
+        found = {frozenset(e): w for *e, w in average_graph(source).edges(data="weight")}
+        assert found == pytest.approx({e: n / len(orderings) for e, n in counts.items()})
+        assert {e for e, weight in found.items() if weight == 1} == set(map(frozenset, edges))
+
+
+def test_the_average_graph_around_a_target():
+    weights = {n: e["weight"] for n, e in average_graph(paper.BLANKET, "X9")["X9"].items()}
+    assert {n for n, weight in weights.items() if weight == 1} == {"X2", "X3", "X6", "X7", "X8"}
+    assert weights["X1"] == pytest.approx(0.5) and weights["X4"] == pytest.approx(0.5)
+
+
+def test_a_large_average_graph_is_sampled():
+    edge = average_graph(nx.path_graph(20, nx.DiGraph))["0"]["2"]
+    assert edge["weight"] == pytest.approx(1 / 3, abs=4.5 * edge["stderr"])
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (nx.DiGraph(["ay", "ya"]), "cycle"),
+        (nx.Graph(["ay"]), "DiGraph"),
+        (nx.DiGraph(["aY"]), "Did you mean 'Y'"),
+        (pd.DataFrame({"y": range(30), "a": [np.nan, *range(29)]}), "'a' is missing.* row 0"),
+        (pd.DataFrame({"y": range(5), "a": range(5)}), "5 rows"),
+        (pd.DataFrame({"y": range(200), "id": map(str, range(200))}), "'id'.*200 categories"),
+    ],
+)
+def test_bad_sources_are_named(source, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        markov_blanket(source, "y")
