@@ -105,6 +105,17 @@ def test_mixed_discrete_and_continuous_sites_and_a_moving_support(measured):
     assert_values(observe(mixed, row), by_integration(likelihoods, y, prior, row))
 
 
+@pytest.mark.parametrize("chance", [3e-3, 1e-4, 1e-7])
+@pytest.mark.parametrize("odds", [1, 1e6])
+def test_a_rare_cause_that_explains_the_row_is_found(chance, odds):
+    def model():
+        y = pyro.sample("y", dist.Bernoulli(chance))
+        pyro.sample("reading", dist.Normal(10 * y + pyro.sample("drift", dist.Normal(0, 0.6)), 0.8))
+
+    reading = 5 + np.log(odds * (1 - chance) / chance) / 10
+    assert_values(observe(model, {"reading": reading}), odds / (1 + odds) - chance, 1e-6)
+
+
 def test_a_curved_ridge():
     def model():
         y = pyro.sample("y", dist.Normal(0.5, 1.0))
@@ -160,7 +171,7 @@ def unanswerable():
     y = pyro.sample("y", dist.Uniform(0.0, 1.0))
     pyro.sample("below", dist.Uniform(0.0, y))
     pyro.deterministic("double", 2 * y)
-    pyro.sample("comb", dist.Normal(torch.sin(1e5 * y) * y**8, 1e-7))
+    pyro.sample("comb", dist.Normal(torch.sin(1e6 * y), 1e-9 * (1 + 99 * y)))
     pyro.sample("far", dist.Normal(pyro.sample("e", dist.Exponential(1.0)) + y, 0.1))
     pyro.deterministic("wild", pyro.sample("c", dist.Cauchy(y, 1.0)))
 

@@ -164,7 +164,7 @@ def test_given_orderings_equal_brute_force(seed, monkeypatch):
 
 
 def test_causal_orderings_too_many_to_count_are_sampled_uniformly():
-    """Under a root with 20 children, one of them with a chain of 3, the hook length formula holds."""
+    """A root has 20 children, and one of them leads a chain."""
     edges = [("root", f"leaf{i}") for i in range(20)] + [("leaf0", "a"), ("a", "b"), ("b", "c")]
     graph = nx.DiGraph(edges)
     zeros = LinearSEM({}, dict.fromkeys(graph, 0.0))

@@ -51,7 +51,7 @@ class Separation:
     def requisite(
         self, target: str, among: Sequence[str], given: Mask, sources: Sequence[str]
     ) -> tuple[Mask, Mask]:
-        """Say which given nodes' likelihoods bear on ``target``, and which of ``sources``' noise."""
+        """Say whose likelihood bears on ``target``, and whose noise among ``sources``."""
         from_child, from_parent, observed = self._bayes_ball(target, among, given)
         likelihoods = (from_parent & observed)[self._positions(among)]
         return likelihoods.T, (from_child & ~observed)[self._positions(sources)].T

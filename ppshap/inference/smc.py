@@ -38,13 +38,13 @@ class Inferred(NamedTuple):
     Attributes:
         discord: The squared difference of the islands' log evidence; infinite if one failed.
         possible: Whether any particle had a likelihood above zero.
-        reach: How many standard deviations out the posterior lies, by dimension.
+        bias: A rough measure of the bias that the jackknife leaves.
     """
 
     means: Tensor
     discord: Tensor
     possible: Tensor
-    reach: Tensor
+    bias: Tensor
 
 
 @dataclass
@@ -129,11 +129,12 @@ def _conclude(problems: Problems, swarm: _Swarm, weights: Tensor) -> tuple[Tenso
     first, second = (weights[..., None] * (outcome - anchor[:, None, None])).sum(2).unbind(1)
     difference = swarm.log_evidence[:, 0] - swarm.log_evidence[:, 1]
     # The jackknife: twice the pooled ratio estimate, less the mean of the islands' own.
-    means = anchor + (first + second) / 2 + (difference / 2).tanh()[:, None] * (first - second)
+    correction = (difference / 2).tanh()[:, None] * (first - second)
+    means = anchor + (first + second) / 2 + correction
     alive = swarm.log_likelihood.amax(-1) > IMPOSSIBLE / 2
     discord = torch.where(alive.all(1), difference.square(), torch.inf)
-    reach = (weights[..., None] * swarm.z.abs()).sum(2).amax(1)
-    return swarm.which, means, discord, alive.any(1), reach
+    bias = correction * difference.square().clamp(max=25)[:, None] / 4
+    return swarm.which, means, discord, alive.any(1), bias
 
 
 def _resample(swarm: _Swarm, weights: Tensor, generator: torch.Generator) -> None:
@@ -219,7 +220,7 @@ def _gaussian_proposal(
 
 
 def _difference_proposal(others: Tensor, generator: torch.Generator) -> _Proposal:
-    """Differential evolution: a whole difference jumps between modes, a part of one stays within."""
+    """Differential evolution: a whole difference jumps between modes, a part stays in one."""
 
     def propose(z: Tensor) -> tuple[Tensor, Tensor]:
         one, other = (others[:, :, torch.randperm(z.shape[2], generator=generator)] for _ in "ab")

@@ -152,7 +152,7 @@ class _SpousesAndOutsiders:
 
     Attributes:
         players: The spouses, then the outsiders.
-        waiting: The outsiders not yet separated, for each subset of spouses read as a binary number.
+        waiting: The outsiders not yet separated, by subset of spouses, read as a binary number.
     """
 
     players: Sequence[int]

@@ -65,7 +65,7 @@ class BackgroundPrediction(Exact):
         return self.exactly(~self.relevant[:, None], torch.tensor([0]))
 
     def _predict(self, held: Tensor, rows: Tensor, references: Tensor) -> Tensor:
-        """Predict for ``rows`` by ``references``, where each player's ``held`` broadcasts to that."""
+        """Predict for ``rows`` by ``references``, to which each player's ``held`` broadcasts."""
         shape, columns = (len(rows), len(references)), {}
         for label, column, owner in zip(
             self._target.labels, self._columns, self._owners, strict=True

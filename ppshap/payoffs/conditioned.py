@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import networkx as nx
 import torch
@@ -23,10 +24,22 @@ from ppshap.programs.simulator import Simulator
 MAX_DIMENSIONS = 300
 _MEMORY = 2**21  # numbers in the particles of one batch
 _SINK = "\0 target"
+# Particles that start this many times too wide find causes as rare as one in a billion.
+_WIDENING = 2.5
+# In standard deviations: where ordinary particles get scarce, and where uniform noise runs out.
+_TAIL, _END = 2.8, 7.0
+
+
+@dataclass
+class _Effort:
+    """What one row has proved to need: particles, and how wide to start in each dimension."""
+
+    particles: int
+    widths: Tensor
 
 
 class Conditioned(Simulated):
-    """Each draw is one whole run of inference. Rows that prove hard get more particles."""
+    """Each draw is one whole run of inference."""
 
     batch = batch_draws = REPLICATES
 
@@ -42,28 +55,23 @@ class Conditioned(Simulated):
         kind = ParticleLoop if self.obstacle else ParticleReplay
         self._runner = kind(simulator, trace, self.target, players.features)
         self._separation = None if self.obstacle else self._with_sink(graph)
-        self._membership = torch.from_numpy(players.membership)
-
-        dimensions = len(self._runner.sites)
-        if dimensions > MAX_DIMENSIONS:
+        self._tolerance, self._dimensions = tolerance, len(self._runner.sites)
+        if self._dimensions > MAX_DIMENSIONS:
             raise ValueError(
-                f"Conditioning this model means inferring {dimensions:,} random numbers, and the "
-                f'limit is {MAX_DIMENSIONS}. Use payoff="interventional", or a smaller model.'
+                f"Conditioning this model means inferring {self._dimensions:,} random numbers, and "
+                f'the limit is {MAX_DIMENSIONS}. Use payoff="interventional", or a smaller model.'
             )
+
         least = max(32, 0.5 / tolerance) if self.obstacle else max(128, 1.28 / tolerance)
-        particles = 2 ** math.ceil(math.log2(min(max(least, 6 * dimensions), 4096)))
-        self._particles = [particles] * len(simulator.index)
+        particles = 2 ** math.ceil(math.log2(min(max(least, 6 * self._dimensions), 4096)))
         self._max_particles = max(4 * particles, 2**9 if self.obstacle else 2**15)
         self.simulations = particles // 2
         self.max_samples = 2**10 if self.obstacle else 2**16
         # Visiting every coalition leaves no error from orderings, but takes 32 visits at least.
         self.max_coalitions = int(max(16, len(players) * 0.01 / tolerance**2))
-        for row in range(len(simulator.index)):
-            self._refuse_if_impossible(row)
+        self._efforts = [self._scout(row, particles) for row in range(len(simulator.index))]
 
-    def _read(
-        self, statement: Statement, natural: Tensor, held: Tensor | None
-    ) -> dict[str, Tensor]:
+    def _read(self, statement: Statement, natural: Tensor, held: Tensor | None) -> dict[str, Tensor]:
         if held is None:
             return self.target.read(statement, natural, held)
         return {"log density": families.log_density(statement.distribution, held, natural)}
@@ -73,91 +81,106 @@ class Conditioned(Simulated):
         graph.add_edges_from((name, _SINK) for name in self.target.sites)
         return Separation(graph)
 
+    @cached_property
     def natural_draws(self) -> Tensor:
-        """Return many plain draws of the target, to judge its tails by; and validate the model."""
-        count, generator = 2**12 if self.obstacle else 2**17, seeded_generator()
+        """Many plain draws of the target, ``(draws, outputs)``, from validated runs."""
+        count, generator, draws = 2**10 if self.obstacle else 2**17, seeded_generator(), []
         nobody = torch.zeros(1, len(self.players.features), dtype=torch.bool)
-        draws, dimensions = [], len(self._runner.sites)
-        for part in range(max(1, count * dimensions // _MEMORY)):
-            size = min(count, _MEMORY // max(1, dimensions))
-            z = torch.randn(1, size, dimensions, generator=generator, dtype=torch.float64)
-            cases = Cases(
-                0, nobody, nobody, torch.tensor([part % (self.simulator.draw_count or 1)])
-            )
+        parts = max(1, count * self._dimensions // _MEMORY)
+        for part in range(parts):
+            z = torch.randn(1, count // parts, self._dimensions, generator=generator).double()
+            cases = Cases(0, nobody, nobody, torch.tensor([part % (self.simulator.draw_count or 1)]))
             self._validate(*self._runner.checks(z, cases), None)
-            draws.append(self._checked(self._runner.outcome(z, cases), None).expand(1, size, -1))
+            draws.append(self._checked(self._runner.outcome(z, cases), None).expand(*z.shape[:2], -1))
         return torch.cat(draws, 1)[0]
 
+    @cached_property
+    def _natural_moments(self) -> tuple[Tensor, Tensor]:
+        return torch.std_mean(self.natural_draws, 0)
+
     def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
-        held = (coalitions.T[..., None] & self._membership).any(1)
+        held = (coalitions.T[..., None] & torch.from_numpy(self.players.membership)).any(1)
         scored, free = self._requisite(held)
         posterior_draws = self._posterior_draws(noise).expand(noise.draws)
         means = []
         for row in rows.tolist():
             generator = noise.generator((row, held.numpy().tobytes()))
-            means.append(self._infer(Cases(row, held, scored, posterior_draws), free, generator))
+            means.append(self._means(Cases(row, held, scored, posterior_draws), free, generator))
         return self._checked(torch.stack(means), rows)
 
     def _requisite(self, held: Tensor) -> tuple[Tensor, Tensor]:
         """Return the features whose likelihood bears on the target, and the noise that does."""
-        sites = self._runner.sites
         if not self._separation:
-            return held, torch.ones(len(held), len(sites), dtype=torch.bool)
-        scored, free = self._separation.requisite(_SINK, self.players.features, held.numpy(), sites)
+            return held, torch.ones(len(held), self._dimensions, dtype=torch.bool)
+        features, sites = self.players.features, self._runner.sites
+        scored, free = self._separation.requisite(_SINK, features, held.numpy(), sites)
         return torch.from_numpy(scored), torch.from_numpy(free)
 
-    def _infer(self, cases: Cases, free: Tensor, generator: torch.Generator) -> Tensor:
-        row = cases.row
-        while True:
-            result = self._run(cases, free, self._particles[row], generator)
-            self._refuse_if_out_of_reach(result, row)
-            # The islands' evidence then has a log variance of a half, which the jackknife can mend.
-            if result.discord.mean() <= 1:
-                return result.means
-            if self._particles[row] >= self._max_particles:
-                worst = cases.scored[result.discord.argmax()].tolist()
-                given = listing(n for n, on in zip(self.players.features, worst, strict=True) if on)
+    def _scout(self, row: int, particles: int) -> _Effort:
+        """Refuse an impossible row, and look far into the prior's tails for rare causes of it."""
+        alone = torch.eye(len(self.players.features), dtype=torch.bool)
+        held = torch.cat([alone.any(0, keepdim=True), alone, ~alone])
+        scored, free = self._requisite(held)
+        scored[0], free[0] = True, True  # an impossible value need not bear on the target
+        draws = torch.arange(len(held)) % (self.simulator.draw_count or 1)
+        cases, widths = Cases(row, held, scored, draws), torch.full(free[0].shape, _WIDENING)
+        result = self._infer(cases, free, _Effort(particles, widths), seeded_generator())
+        if not result.possible[0]:
+            effort, first = _Effort(self._max_particles, widths), torch.tensor([0])
+            if not self._infer(cases.select(first), free[first], effort, seeded_generator()).possible:
                 raise ValueError(
-                    f"Inference cannot be trusted in row {self._label(row)}: given {given}, "
-                    f"independent runs of {self._max_particles:,} particles still disagree. The "
-                    "row is very unlikely, or its posterior has many narrow modes. "
-                    + self._no_density_hint()
+                    f"Row {self._label(row)} is impossible: no run of the model gives these "
+                    f"values. {self._hint()}"
                 )
-            self._particles[row] *= 4
+        in_tail = (self._split(result.means)[1] * free).amax(0) > 0.015  # the prior puts 0.005 there
+        return _Effort(particles, torch.where(in_tail, widths, 1.0))
 
-    def _run(
-        self, cases: Cases, free: Tensor, particles: int, generator: torch.Generator
+    def _means(self, cases: Cases, free: Tensor, generator: torch.Generator) -> Tensor:
+        """Infer with more and more particles, until the result can be trusted."""
+        effort, (natural_std, natural_mean) = self._efforts[cases.row], self._natural_moments
+        while True:
+            result = self._infer(cases, free, effort, generator)
+            means, _, beyond = self._split(result.means)
+            if len(lost := ((beyond > 0.01) & self._runner.through_uniforms).any(0).nonzero()):
+                site = self._runner.sites[lost[0]]
+                raise self._distrust(cases, f"it puts {site!r} further into its tail than 1e-12")
+            scale = torch.maximum(natural_std, (means - natural_mean).abs().mean(0))
+            bias = self._split(result.bias)[0].mean(0).abs()
+            if result.discord.mean() <= 1 and (bias <= 0.3 * self._tolerance * scale).all():
+                return means
+            if effort.particles >= self._max_particles:
+                raise self._distrust(
+                    cases,
+                    f"independent runs of {effort.particles:,} particles still disagree, so the "
+                    "row is very unlikely or its posterior has many narrow modes",
+                )
+            effort.particles *= 4
+
+    def _infer(
+        self, cases: Cases, free: Tensor, effort: _Effort, generator: torch.Generator
     ) -> Inferred:
-        size = max(1, _MEMORY // (2 * particles * (4 + free.shape[1])))
+        size = max(1, _MEMORY // (2 * effort.particles * (4 + self._dimensions)))
+        widths = torch.where(free, effort.widths, 1.0).double()
         parts = [
-            infer(_Problems(self._runner, cases.select(part), free[part]), particles, generator)
+            infer(
+                _Problems(self._runner, cases.select(part), free[part], widths[part]),
+                effort.particles,
+                generator,
+            )
             for part in torch.arange(len(free)).split(size)
         ]
         return Inferred(*(torch.cat(field) for field in zip(*parts, strict=True)))
 
-    def _refuse_if_impossible(self, row: int) -> None:
-        """Score every feature once, since coalitions score only those that bear on the target."""
-        held = torch.ones(1, len(self.players.features), dtype=torch.bool)
-        free = torch.ones(1, len(self._runner.sites), dtype=torch.bool)
-        for particles in (self._particles[row], self._max_particles):
-            cases = Cases(row, held, held, torch.zeros(1).long())
-            if self._run(cases, free, particles, seeded_generator()).possible.all():
-                return
-        raise ValueError(
-            f"Row {self._label(row)} is impossible: no run of the model can give these values. "
-            + self._no_density_hint()
-        )
+    def _split(self, outcomes: Tensor) -> tuple[Tensor, ...]:
+        """Return the target's part of `_Problems.outcome`, and the shares past the two depths."""
+        depths = [self._dimensions] * 2
+        return outcomes.split([outcomes.shape[1] - sum(depths), *depths], 1)
 
-    def _refuse_if_out_of_reach(self, result: Inferred, row: int) -> None:
-        # Further out, uniform noise rounds to 1, so the tail beyond would be silently lost.
-        beyond = ((result.reach > 7) & self._runner.through_uniforms).any(0).nonzero()
-        if len(beyond):
-            raise ValueError(
-                f"Inference cannot be trusted in row {self._label(row)}: it puts "
-                f"{self._runner.sites[beyond[0]]!r} further into its tail than 1 in 10^12."
-            )
+    def _distrust(self, cases: Cases, reason: str) -> ValueError:
+        label = self._label(cases.row)
+        return ValueError(f"Inference cannot be trusted in row {label}: {reason}. {self._hint()}")
 
-    def _no_density_hint(self) -> str:
+    def _hint(self) -> str:
         statements = self.simulator.statements
         if fixed := [name for name in self.players.features if statements[name].deterministic]:
             return (
@@ -172,18 +195,26 @@ class Conditioned(Simulated):
 
 @dataclass(frozen=True)
 class _Problems:
+    """Cases whose noise is ``widths`` times the particles, with the likelihood making up for it."""
+
     runner: ParticleLoop | ParticleReplay
     cases: Cases
     free: Tensor
+    widths: Tensor
 
     def log_likelihood(self, z: Tensor, which: Tensor) -> Tensor:
-        cases, total = self.cases.select(which), z.new_zeros(z.shape[:2])
+        cases, widths, total = self.cases.select(which), self.widths[which], z.new_zeros(z.shape[:2])
+        if (widths > 1).any():
+            total -= (z.square() @ (widths.square() - 1)[..., None])[..., 0] / 2
+            z = z * widths[:, None]
         for scored, log_p in zip(cases.scored.T, self.runner.log_densities(z, cases), strict=True):
             if scored.any():
-                # NaN comes of parameters that this particle cannot have. Infinite density is a pole.
+                # NaN comes of parameters that this particle cannot have; infinity of a pole.
                 log_p = log_p.nan_to_num(IMPOSSIBLE, 0.0, IMPOSSIBLE).clamp(min=IMPOSSIBLE)
                 total.addcmul_(log_p, scored[:, None].double())
         return total
 
     def outcome(self, z: Tensor, which: Tensor) -> Tensor:
-        return self.runner.outcome(z, self.cases.select(which)).expand(*z.shape[:2], -1)
+        z = z * self.widths[which, None]
+        target = self.runner.outcome(z, self.cases.select(which)).expand(*z.shape[:2], -1)
+        return torch.cat([target, z.abs() > _TAIL, z.abs() > _END], -1)

@@ -69,7 +69,7 @@ def average_graph(
     alpha: float = 0.01,
     random_state: int = 0,
 ) -> nx.Graph:
-    """Return an undirected graph whose ``weight``s say how often an edge appears over all orderings.
+    """Return an undirected graph whose weights say how often an edge appears over all orderings.
 
     Without a target these are the edges of `pearl_verma_graph` (Figure 1). With one, they say how
     often each variable depends on it, given its predecessors (Figure 2). True edges have weight 1.
