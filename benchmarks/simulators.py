@@ -1,7 +1,7 @@
 """Time x squared error on random nonlinear simulators, beside shap and shapiq, on one thread.
 
 ppshap is timed for a whole `explain` call. Each peer gets the NumPy twin, and its best split of
-coalitions and draws. Peers explain row by row, so their cost per row is measured on a few rows.
+coalitions and draws. Peers explain row by row, so their cost per row is measured on 24 of them.
 """
 
 import argparse
@@ -15,12 +15,13 @@ import shap
 import shapiq
 import torch
 from threadpoolctl import threadpool_limits
+from tqdm import tqdm
 
 import ppshap
 from benchmarks.calibration import twin_values
 from benchmarks.workloads import Simulator
 
-PEER_ROWS = 4
+PEER_ROWS = 24
 
 
 def game(simulator, row, draws, shared, rng):
@@ -64,33 +65,34 @@ PEERS = {
 def splits(name, n):
     """Yield (coalitions, draws per coalition, whether they share noise) to try."""
     if name.startswith("shap "):
-        yield from ((2**18 // draws, draws, True) for draws in (16, 64, 256))
+        yield from ((2**18 // draws, draws, True) for draws in (8, 16, 64, 256))
         return
     for budget in {min(budget, 2**n) for budget in (256, 1024, 4096)}:
         for simulations in (2**18, 2**20) if budget == 2**n else (2**19,):
             yield from ((budget, simulations // budget, shared) for shared in (True, False))
 
 
-def peer_costs(simulator, rows, truth):
-    """Return each peer's least seconds per row x squared error per row, and its split."""
-    rng, best = np.random.default_rng(0), {}
-    for name, peer in PEERS.items():
-        peer(game(simulator, rows[0], 4, True, rng), simulator.n, 4 * simulator.n, 0)  # warm up
+def peer_cost(simulator, name, split, rows, truth, rng):
+    """Return a peer's seconds per row x squared error per row."""
+    budget, draws, shared = split
+    start = time.perf_counter()
+    values = [
+        PEERS[name](game(simulator, row, draws, shared, rng), simulator.n, budget, seed)
+        for row, seed in zip(rows, rng.integers(2**31, size=len(rows)).tolist(), strict=True)
+    ]
+    seconds = (time.perf_counter() - start) / len(rows)
+    return seconds * np.square(values - truth).sum(1).mean()
 
-        def cost(split, repeats, peer=peer):
-            budget, draws, shared = split
-            start = time.perf_counter()
-            errors = [
-                peer(game(simulator, row, draws, shared, rng), simulator.n, budget, seed) - true
-                for row, true in zip(rows, truth, strict=True)
-                for seed in rng.integers(2**31, size=repeats).tolist()
-            ]
-            seconds = (time.perf_counter() - start) / len(errors)
-            return seconds * np.square(errors).sum(1).mean()
 
-        split = min(splits(name, simulator.n), key=lambda split: cost(split, 1))
-        best[name] = cost(split, 3), split  # measured afresh: the least of noisy costs is too low
-    return best
+def best_peer(simulator, rows, truth, rng):
+    """Try every peer and split on a few rows, then the three best on more."""
+    choices = [(name, split) for name in PEERS for split in splits(name, simulator.n)]
+    for name in PEERS:  # warm up
+        peer_cost(simulator, name, (4 * simulator.n, 4, True), rows[:1], truth[:1], rng)
+    for count, kept in ((2, 3), (8, 1)):
+        costs = {c: peer_cost(simulator, *c, rows[:count], truth[:count], rng) for c in choices}
+        choices = sorted(costs, key=costs.get)[:kept]
+    return choices[0]
 
 
 def own_cost(simulator, rows, repeats):
@@ -114,33 +116,33 @@ def check_unbiased(simulator, row, reference):
 
 
 def measure(n, seed):
-    simulator = Simulator(n, seed)
+    simulator, rng = Simulator(n, seed), np.random.default_rng(seed)
     rows = simulator.rows(100, seed)
-    few = rows[:PEER_ROWS]
-    reference = explain(simulator, few, tolerance=0.003, random_state=1000, max_samples=2**24)
-    check_unbiased(simulator, few[0], reference)
-    peers = peer_costs(simulator, few, reference.values)
-    peer = min(peers, key=peers.get)
-    result = {"features": n, "seed": seed, "best peer": peer, "split": peers[peer][1]}
+    reference = explain(simulator, rows[:PEER_ROWS], tolerance=0.005, random_state=1000)
+    check_unbiased(simulator, rows[0], reference)
+    peer = best_peer(simulator, rows, reference.values, rng)
+    result = {"features": n, "seed": seed, "best peer": peer[0], "split": peer[1]}
+    for count, repeats in ((4, 10), (100, 5)):
+        # Measured afresh, since the least of many noisy costs is too low.
+        same = np.arange(PEER_ROWS) % count
+        theirs = peer_cost(simulator, *peer, rows[same], reference.values[same], rng)
+        seconds, ours = own_cost(simulator, rows[:count], repeats)
+        result |= {f"s, {count} rows": seconds, f"ratio, {count} rows": theirs / ours}
     at_one_percent = 1e-4 * np.square(reference.values).sum(1).mean()
-    result["peer s/row to 1%"] = peers[peer][0] / at_one_percent
-    for part, repeats in ((few, 10), (rows, 4)):
-        seconds, cost = own_cost(simulator, part, repeats)
-        result[f"s, {len(part)} rows"] = seconds
-        result[f"ratio, {len(part)} rows"] = peers[peer][0] / cost
-    return result
+    return result | {"peer s/row to 1%": theirs / at_one_percent}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--features", type=int, nargs="+", default=[8, 20, 50])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[111, 112, 113, 114])
     options = parser.parse_args()
     warnings.filterwarnings("ignore", module="shap")
     logging.disable(logging.INFO)
     torch.set_num_threads(1)
     with threadpool_limits(1):
-        table = pd.DataFrame([measure(n, s) for n in options.features for s in options.seeds])
+        cases = [(n, seed) for n in options.features for seed in options.seeds]
+        table = pd.DataFrame([measure(*case) for case in tqdm(cases, disable=None)])
     print(table.to_string(index=False, float_format="{:.4g}".format))
     ratios = np.log(table.set_index("features").filter(like="ratio")).groupby("features").mean()
     print("\nGeometric means\n", np.exp(ratios).round())

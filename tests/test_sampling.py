@@ -8,9 +8,11 @@ import pyro.distributions as dist
 import pytest
 import torch
 
+from benchmarks.workloads import Simulator
 from models.borehole import borehole
 from models.epidemic import epidemic
 from ppshap import SlowModelWarning, ToleranceWarning, explain
+from ppshap.payoffs.replayed import Replayed
 from tests.generate import natural_row, random_program, random_question, unbatchable
 from tests.reference import assert_values, assert_within_error, do_shapley, shapley
 
@@ -203,3 +205,13 @@ def test_a_row_in_which_nothing_ever_differs_stops_with_a_warning():
     with pytest.warns(ToleranceWarning, match="none at all"):
         e = explain(model, {"a": 1.0}, target="y")
     assert e.values == 0 and e.num_samples == 2**18
+
+
+def test_float32_is_used_on_ordinary_simulators_and_changes_next_to_nothing(monkeypatch):
+    simulator = Simulator(8, seed=0)
+    rows = pd.DataFrame(simulator.rows(30, seed=0), columns=simulator.features)
+    rough = explain(simulator.model, rows, target="y")
+    monkeypatch.setattr(Replayed, "float32_suffices", lambda self, _, rows, noise: rows < 0)
+    fine = explain(simulator.model, rows, target="y")
+    gap = abs(rough.values - fine.values)
+    assert (gap.max(1) > 1e-12).all() and (gap < 0.01 * fine.stderr).all()

@@ -49,7 +49,9 @@ def draw_gains(
         return _reduce(_walk(game, rows, noise, *ends), counted)
     if rough:
         with suppress(ValueError, RuntimeError):
-            return _reduce(_flip(payoff, rows, noise, torch.float32), counted)
+            gains = _reduce(_flip(payoff, rows, noise, torch.float32), counted)
+            if gains.sums.isfinite().all():
+                return gains
     return _reduce(_flip(payoff, rows, noise, torch.float64), counted)
 
 

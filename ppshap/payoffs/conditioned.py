@@ -71,7 +71,9 @@ class Conditioned(Simulated):
         self.max_coalitions = int(max(16, len(players) * 0.01 / tolerance**2))
         self._efforts = [self._scout(row, particles) for row in range(len(simulator.index))]
 
-    def _read(self, statement: Statement, natural: Tensor, held: Tensor | None) -> dict[str, Tensor]:
+    def _read(
+        self, statement: Statement, natural: Tensor, held: Tensor | None
+    ) -> dict[str, Tensor]:
         if held is None:
             return self.target.read(statement, natural, held)
         return {"log density": families.log_density(statement.distribution, held, natural)}
@@ -89,9 +91,13 @@ class Conditioned(Simulated):
         parts = max(1, count * self._dimensions // _MEMORY)
         for part in range(parts):
             z = torch.randn(1, count // parts, self._dimensions, generator=generator).double()
-            cases = Cases(0, nobody, nobody, torch.tensor([part % (self.simulator.draw_count or 1)]))
+            cases = Cases(
+                0, nobody, nobody, torch.tensor([part % (self.simulator.draw_count or 1)])
+            )
             self._validate(*self._runner.checks(z, cases), None)
-            draws.append(self._checked(self._runner.outcome(z, cases), None).expand(*z.shape[:2], -1))
+            draws.append(
+                self._checked(self._runner.outcome(z, cases), None).expand(*z.shape[:2], -1)
+            )
         return torch.cat(draws, 1)[0]
 
     @cached_property
@@ -127,12 +133,14 @@ class Conditioned(Simulated):
         result = self._infer(cases, free, _Effort(particles, widths), seeded_generator())
         if not result.possible[0]:
             effort, first = _Effort(self._max_particles, widths), torch.tensor([0])
-            if not self._infer(cases.select(first), free[first], effort, seeded_generator()).possible:
+            if not self._infer(
+                cases.select(first), free[first], effort, seeded_generator()
+            ).possible:
                 raise ValueError(
                     f"Row {self._label(row)} is impossible: no run of the model gives these "
                     f"values. {self._hint()}"
                 )
-        in_tail = (self._split(result.means)[1] * free).amax(0) > 0.015  # the prior puts 0.005 there
+        in_tail = (self._split(result.means)[1] * free).amax(0) > 0.015  # 3 times the prior's
         return _Effort(particles, torch.where(in_tail, widths, 1.0))
 
     def _means(self, cases: Cases, free: Tensor, generator: torch.Generator) -> Tensor:
@@ -203,7 +211,11 @@ class _Problems:
     widths: Tensor
 
     def log_likelihood(self, z: Tensor, which: Tensor) -> Tensor:
-        cases, widths, total = self.cases.select(which), self.widths[which], z.new_zeros(z.shape[:2])
+        cases, widths, total = (
+            self.cases.select(which),
+            self.widths[which],
+            z.new_zeros(z.shape[:2]),
+        )
         if (widths > 1).any():
             total -= (z.square() @ (widths.square() - 1)[..., None])[..., 0] / 2
             z = z * widths[:, None]

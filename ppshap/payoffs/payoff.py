@@ -83,7 +83,8 @@ class Flippable(Pointwise):
         """Yield draws for ``coalitions``, then with each relevant player flipped in turn.
 
         Args:
-            dtype: The precision to compute in. Below float64, an error may be down to rounding.
+            dtype: The precision to compute in. Below float64, draws may be NaN, and an error may
+                be down to rounding.
         """
 
     @abstractmethod

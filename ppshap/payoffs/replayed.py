@@ -74,7 +74,9 @@ class Replayed(Simulated, Flippable):
         values = self._coalition_plan(self._inputs(coalitions, rows, noise, dtype), dtype)
         yield self._result(values, rows)
         for masks, plan in zip(filter(None, self._masks), self._flip_plans, strict=True):
-            yield self._draws(plan(values | dict.fromkeys(masks, ~values[masks[0]]), dtype), rows)
+            flipped = plan(values | dict.fromkeys(masks, 1 - values[masks[0]]), dtype)
+            draws = self.target([flipped[slot] for slot in self.circuit.outputs])
+            yield self._checked(draws, rows) if dtype == torch.float64 else draws
 
     def float32_suffices(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
         """Compare every step, since one that rarely reaches the target may still be spoilt."""
@@ -87,13 +89,14 @@ class Replayed(Simulated, Flippable):
             plan(self._inputs(coalitions, rows, noise, dtype), dtype)
             for dtype in (torch.float32, torch.float64)
         )
-        for slot in self._varying:
+        for slot in self._varying.difference(check.slot for check in self._checks):
             if self.circuit.tape.steps[slot].function and self.circuit.tape.sizes[slot]:
                 exact = fine[slot].double()
                 error, spread = (
-                    x.abs().flatten(1).sum(1) for x in (rough[slot] - exact, exact - exact[:, :1])
+                    x.abs().flatten(1).sum(1)
+                    for x in (rough[slot].double() - exact, exact - exact[:, :1])
                 )
-                harmless &= error <= 1e-5 * spread
+                harmless &= error <= 1e-4 * spread
                 if slot in self.circuit.outputs:  # their squares must stay in range too
                     harmless &= (spread > 1e-9) & (spread < 1e12)
         return harmless
@@ -117,7 +120,7 @@ class Replayed(Simulated, Flippable):
         self, coalitions: Tensor, rows: Tensor, noise: Noise, dtype: torch.dtype = torch.float64
     ) -> Values:
         values = dict(self._on(noise)[0])
-        for masks, present in zip(self._masks, coalitions[:, None], strict=True):
+        for masks, present in zip(self._masks, coalitions[:, None].to(dtype), strict=True):
             values.update(dict.fromkeys(masks, present))
         for name, switch in self._switches.items():
             values[switch.held] = self.simulator.held[name][rows, None]
@@ -128,7 +131,4 @@ class Replayed(Simulated, Flippable):
 
     def _result(self, values: Values, rows: Tensor | None) -> Tensor:
         self._validate(self._checks, values, rows)
-        return self._draws(values, rows)
-
-    def _draws(self, values: Values, rows: Tensor | None) -> Tensor:
         return self._checked(self.target([values[slot] for slot in self.circuit.outputs]), rows)

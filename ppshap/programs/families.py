@@ -10,8 +10,10 @@ from torch import Tensor
 from torch import distributions as core
 from torch.distributions import constraints
 from torch.nn.functional import one_hot
+from torch.overrides import wrap_torch_function
 
 from ppshap.programs import quantiles
+from ppshap.tapes.batching import elementwise
 
 Uniform = Callable[[torch.Size], Tensor]  # fresh noise of a given shape at every call
 Sampler = Callable[[Any, Uniform], Tensor]
@@ -115,8 +117,18 @@ def validity(d: Any) -> list[Tensor]:
     if _sampler(d.__class__):
         for name, constraint in d.arg_constraints.items():
             if name in vars(d) and not constraints.is_dependent(constraint):
-                checks.append(constraint.check(vars(d)[name]))
+                check = _not_nan if constraint is constraints.real else constraint.check
+                checks.append(check(vars(d)[name]))
     return checks
+
+
+@elementwise
+@wrap_torch_function(lambda values: (values,))
+def _not_nan(values: Tensor) -> Tensor:
+    """Return ``values == values``, in a broadcastable form that is far quicker if all are true."""
+    if values.numel() and not values.amax().isnan():
+        return torch.ones([1] * values.dim(), dtype=torch.bool)
+    return values == values
 
 
 _PARTS = ("base_dist", "_dirichlet", "_categorical", "_component_distribution", "_gamma", "_beta")

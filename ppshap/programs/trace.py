@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import networkx as nx
@@ -13,10 +13,9 @@ from torch.distributions import Distribution, Transform
 
 from ppshap.noise import Noise
 from ppshap.programs import families
-from ppshap.programs.circuit import Check, Circuit, Switch
+from ppshap.programs.circuit import Check, Circuit, Switch, switch_step
 from ppshap.programs.handlers import Statement
 from ppshap.programs.program import Program
-from ppshap.tapes.batching import with_rank
 from ppshap.tapes.obstacles import Line, Obstacle, users_line
 from ppshap.tapes.recorder import Recorder
 from ppshap.tapes.tape import Slot, identity
@@ -89,8 +88,8 @@ class Trace:
         def blend(name: str, _: Tensor) -> Tensor:
             site, value = self.sites[name], naturals[name].detach().clone()
             inputs = self.tape.add_input(1), held_slots[name]
-            choose = partial(_choose, rank=value.dim())
-            site.value = recorder.step(value, choose, *inputs, site.natural)
+            step = switch_step((*inputs, site.natural), value.dim())
+            site.value = recorder.track(value, self.tape.add(step, value.numel()))
             site.end = len(self.tape.steps)
             self._switches[name] = Switch(*inputs, site.value)
             return value
@@ -157,16 +156,6 @@ class Trace:
         strays = [obstacle for slot, obstacle in self.recorder.strays.items() if slot in needed]
         # A later branch cannot change the outputs, but it may lead to evidence about them.
         return next(iter(strays + exits + self.recorder.branches), None)
-
-
-def _choose(mask: Tensor | bool, held: Tensor, natural: Tensor, rank: int) -> Tensor:
-    if isinstance(mask, bool):
-        return held if mask else natural
-    mask = with_rank(mask, rank) if rank else mask
-    if natural.dtype == held.dtype == torch.float32:
-        # Four times as fast, and exact unless a value is not finite, which float32 may not be.
-        return torch.lerp(natural, held, mask.float())
-    return torch.where(mask, held, natural)
 
 
 def _tensors_in(value: Any, depth: int = 6) -> Iterator[Tensor]:

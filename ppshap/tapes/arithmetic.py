@@ -1,6 +1,11 @@
-"""Cheaper steps for weighted sums, which are most of what simulators compute."""
+"""Cheaper steps for elementwise arithmetic on floats, which is most of what simulators compute.
 
+Such steps are bound by memory, so each pass saved, by fusing or by writing in place, counts.
+"""
+
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,26 +13,56 @@ from torch import Tensor
 from ppshap.tapes.tape import Slot, Step, Tape, identity
 
 
-def float_step(tape: Tape, name: str, operands: list[Slot]) -> Step | None:
-    """Return a step for ``add`` or ``mul`` on floats, or None for any other operation."""
-    if name not in ("add", "mul") or len(operands) != 2:
-        return None
-    for one, other in (operands, operands[::-1]):
-        number = _number(tape, other)
-        if number == (0 if name == "add" else 1):
-            return (
-                tape.steps[one] if tape.steps[one].function is torch.mul else Step(identity, (one,))
-            )
-        if number is not None:
-            # Torch would wrap a Python number in a new tensor at every call.
-            wrapped = tape.add_constant(torch.tensor(number, dtype=torch.float64))
-            return Step(getattr(torch, name), (one, wrapped))
-    for one, other in (operands[::-1], operands) if name == "add" else ():
-        if tape.steps[one].function is torch.mul:
-            scaled, factor = tape.steps[one].inputs
-            if (number := _number(tape, factor)) is not None:
-                return Step(partial(torch.add, alpha=number), (other, scaled))
-    return None
+def float_step(
+    tape: Tape, function: Callable[..., Any], operands: tuple[Slot, ...], options: dict[str, Any]
+) -> Step:
+    """Return the step for an elementwise ``function`` from floats to floats."""
+    name = function.__name__
+    if name in ("add", "mul") and len(operands) == 2 and not options:
+        return _sum(tape, *operands) if name == "add" else _product(tape, *operands)
+    if name == "tanh":
+        return Step(_tanh, operands, {0: partial(_tanh, in_place=True)})
+    in_place = getattr(Tensor, f"{name}_", None)
+    overwriting = {0: partial(in_place, **options)} if in_place and "inplace" not in options else {}
+    return Step(partial(function, **options) if options else function, operands, overwriting)
+
+
+def _product(tape: Tape, a: Slot, b: Slot) -> Step:
+    if _number(tape, a) is not None:
+        a, b = b, a
+    if _number(tape, b) == 1:
+        return Step(identity, (a,))
+    return Step(torch.mul, (a, _wrapped(tape, b)), {0: Tensor.mul_, 1: lambda x, y: y.mul_(x)})
+
+
+def _sum(tape: Tape, a: Slot, b: Slot) -> Step:
+    for term, other in ((b, a), (a, b)):
+        step = tape.steps[term]
+        if _number(tape, other) == 0:
+            return step if step.function is torch.mul else Step(identity, (term,))
+    for term, other in ((b, a), (a, b)):
+        if tape.steps[term].function is torch.mul:
+            weight, factors = _factors(tape, term)
+            inputs = (_wrapped(tape, other), *factors)
+            if len(factors) == 1:
+                add, add_ = (partial(f, alpha=weight) for f in (torch.add, Tensor.add_))
+            else:
+                add, add_ = (partial(f, value=weight) for f in (torch.addcmul, Tensor.addcmul_))
+            return Step(add, inputs, {0: add_})
+    inputs = _wrapped(tape, a), _wrapped(tape, b)
+    return Step(torch.add, inputs, {0: Tensor.add_, 1: lambda x, y: y.add_(x)})
+
+
+def _factors(tape: Tape, product: Slot) -> tuple[float, list[Slot]]:
+    """Return a product as a number times one or two tensors."""
+    a, b = tape.steps[product].inputs
+    if (weight := _number(tape, b)) is not None:
+        return weight, [a]
+    if tape.steps[a].function is torch.mul:
+        inner, scale = tape.steps[a].inputs
+        if (weight := _number(tape, scale)) is not None:
+            return weight, [inner, b]
+    return 1.0, [a, b]
 
 
 def _number(tape: Tape, slot: Slot) -> float | None:
@@ -35,3 +70,19 @@ def _number(tape: Tape, slot: Slot) -> float | None:
     if isinstance(value, int | float) or (isinstance(value, Tensor) and not value.dim()):
         return float(value)
     return None
+
+
+def _wrapped(tape: Tape, slot: Slot) -> Slot:
+    """Return a number as a tensor, which torch would otherwise make at every call."""
+    number = _number(tape, slot)
+    return slot if number is None else tape.add_constant(torch.tensor(number, dtype=torch.float64))
+
+
+_TWO, _ONE = torch.tensor([2.0, 1.0], dtype=torch.float32)
+
+
+def _tanh(x: Tensor, in_place: bool = False) -> Tensor:
+    if x.dtype != torch.float32:
+        return x.tanh_() if in_place else x.tanh()
+    # Over twice as fast on some CPUs. It is coarse near zero, which the trial of float32 sees.
+    return (x.mul_(_TWO) if in_place else x * _TWO).sigmoid_().mul_(_TWO).sub_(_ONE)

@@ -182,9 +182,10 @@ class Recorder(TorchFunctionMode):
             else:
                 aligned = Step(partial(with_rank, rank=result.dim()), (inputs[item.position],))
                 operands.append(self.tape.add(aligned, 0))
-        step = Step(partial(func, **frozen[1]) if frozen[1] else func, tuple(operands))
-        if not frozen[1] and all(a.is_floating_point() for a in args if isinstance(a, Tensor)):
-            step = float_step(self.tape, func.__name__, operands) or step
+        if all(t.is_floating_point() for t in (result, *args) if isinstance(t, Tensor)):
+            step = float_step(self.tape, func, tuple(operands), frozen[1])
+        else:
+            step = Step(partial(func, **frozen[1]), tuple(operands))
         self.track(result, self.tape.add(step, result.numel()))
 
     def _vectorised(self, result: Any, function: Vectorised, inputs: list[Slot]) -> None:

@@ -1,7 +1,9 @@
 """A straight-line program over batched tensors."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,10 +20,16 @@ def identity(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Step:
-    """A pure function of earlier slots. Inputs and constants have no function."""
+    """A pure function of earlier slots. Inputs and constants have no function.
+
+    Attributes:
+        overwriting: By position, versions of the function that write their result over that
+            input. A step that has any must otherwise return a new tensor.
+    """
 
     function: Callable[..., Any] | None = None
     inputs: tuple[Slot, ...] = ()
+    overwriting: Mapping[int, Callable[..., Any]] = field(default_factory=dict)
 
 
 @dataclass
@@ -90,10 +98,19 @@ class Plan:
         for slot in order:
             if slot not in keep:
                 freed[last_reader.get(slot, slot)].append(slot)
-        self._steps: list[tuple[Slot, Any, tuple[Slot, ...], list[Slot]]] = [
-            (slot, tape.steps[slot].function, tape.steps[slot].inputs, freed[slot])
-            for slot in order
-        ]
+        readers = Counter(read for slot in order for read in tape.steps[slot].inputs)
+        spare: set[Slot] = set()  # new tensors that only one step reads
+        self._steps: list[tuple[Slot, Any, tuple[Slot, ...], list[Slot]]] = []
+        for slot in order:
+            step, function = tape.steps[slot], tape.steps[slot].function
+            for position, overwrite in step.overwriting.items():
+                read = step.inputs[position]
+                if read in spare and tape.sizes[read] == tape.sizes[slot]:
+                    function = partial(_in_place, overwrite, step.function)
+            is_new = step.overwriting or (function is identity and step.inputs[0] in spare)
+            if is_new and readers[slot] == 1 and slot not in keep:
+                spare.add(slot)
+            self._steps.append((slot, function, step.inputs, freed[slot]))
 
     def __call__(self, known: Values, dtype: torch.dtype = torch.float64) -> Values:
         """Return ``known`` with this plan's results added or replaced."""
@@ -104,3 +121,10 @@ class Plan:
                 for done in freed:
                     del values[done]
         return values
+
+
+def _in_place(overwrite: Callable[..., Any], function: Any, *inputs: Any) -> Any:
+    try:
+        return overwrite(*inputs)
+    except RuntimeError:  # the result varies along an axis that the spare input does not
+        return function(*inputs)
