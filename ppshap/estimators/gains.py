@@ -71,12 +71,17 @@ def by_replicate(draws: Tensor) -> Tensor:
 
 def _reduce(gains: Iterable[Tensor], counted: Tensor) -> Gains:
     """Take in each player's ``(rows, draws, outputs)`` while it is still in the CPU's cache."""
-    sums, differences, squares = [], [], torch.zeros(())
-    for gain, count in zip(gains, counted.tolist(), strict=True):
+    sums, squares, counts = [], None, {}
+    for player, (gain, count) in enumerate(zip(gains, counted.tolist(), strict=True)):
         sums.append(by_replicate(gain))
-        squares = torch.addcmul(squares, gain, gain)
-        differences.append(gain.any(-1).sum(-1) if count else torch.zeros(len(gain)).long())
-    return Gains(torch.stack(sums).double(), squares.sum(-1).sqrt(), torch.stack(differences))
+        squares = gain.square() if squares is None else squares.addcmul_(gain, gain)
+        if count:
+            counts[player] = gain.sign().abs_().amax(-1).sum(-1).long()
+    assert squares is not None
+    differences = torch.zeros(len(sums), len(squares), dtype=torch.int64)
+    for player, count in counts.items():
+        differences[player] = count
+    return Gains(torch.stack(sums).double(), squares.sum(-1).sqrt_(), differences)
 
 
 def _flip(payoff: Flippable, rows: Tensor, noise: Noise, dtype: torch.dtype) -> Iterator[Tensor]:

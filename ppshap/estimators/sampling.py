@@ -17,7 +17,7 @@ from ppshap.estimators.tails import SUSPICIOUS_DRAWS, refuse_heavy_tails
 from ppshap.estimators.tally import ENOUGH_DIFFERENCES, Tally
 from ppshap.noise import REPLICATES, NoiseSequence
 
-_ROWS_PER_BATCH = 128
+_ROWS_PER_BATCH = 32
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from ppshap.estimators.tails import Peaks
 from ppshap.noise import REPLICATES, Noise
 
 ENOUGH_DIFFERENCES = 32
+_WORTH_A_TRIAL = 2**14  # rows times draws
 
 
 class Tally:
@@ -66,7 +67,7 @@ class Tally:
 
     def _is_rough(self, rows: Tensor, start: int, noise: Noise) -> bool:
         """Say whether to use float32, trying it out once the rows prove worth the trial."""
-        if not self._tried[rows].all() and start * len(rows) > self.payoff.batch // 2:
+        if not self._tried[rows].all() and (start + noise.draws) * len(rows) > _WORTH_A_TRIAL:
             self._rough[rows] = float32_suffices(self.game, self.rows[rows], noise.head(128))
             self._tried[rows] = True
         return bool(self._rough[rows].all())

@@ -64,7 +64,7 @@ class Conditioned(Simulated):
 
         least = max(32, 0.5 / tolerance) if self.obstacle else max(128, 1.28 / tolerance)
         particles = 2 ** math.ceil(math.log2(min(max(least, 6 * self._dimensions), 4096)))
-        self._max_particles = max(4 * particles, 2**9 if self.obstacle else 2**15)
+        self._max_particles = max(4 * particles, 2**9 if self.obstacle else 2**13)
         self.simulations = particles // 2
         self.max_samples = 2**10 if self.obstacle else 2**16
         # Visiting every coalition leaves no error from orderings, but takes 32 visits at least.

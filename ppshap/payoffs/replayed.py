@@ -15,7 +15,8 @@ from ppshap.programs.simulator import Simulator
 from ppshap.tapes.precision import to_working_precision, working_precision
 from ppshap.tapes.tape import Plan, Values
 
-_MEMORY = 2**26  # numbers in all the steps of one batch; few of them are alive at once
+# Larger batches outweigh the cost of a torch call, until what flips keep outgrows the CPU's cache.
+_STEP_SIZE, _KEPT_SIZE = 2**17, 3 * 2**22
 
 
 class Replayed(Simulated, Flippable):
@@ -50,8 +51,12 @@ class Replayed(Simulated, Flippable):
         self._rounded = tape.reads([slot for slot in varying if tape.steps[slot].function])
         self._rounded -= {slot for slot, _ in circuit.noise.values()}
 
-        sizes = [1, *(tape.sizes[slot] for slot in needed)]
-        self.batch = max(1, min(4 * self.batch // (3 + max(sizes)), _MEMORY // sum(sizes)))
+        largest = max(tape.sizes[slot] for slot in needed)
+        alive = sum(tape.sizes[slot] for slot in kept & varying) + 8 * largest + 2 * len(outputs)
+        self.batch = max(1, min(4 * _STEP_SIZE // (3 + max(1, largest)), _KEPT_SIZE // alive))
+        # Noise and what depends on it alone are kept in float64, for every row.
+        static = sum(tape.sizes[slot] for slot in needed - varying)
+        self.batch_draws = min(self.batch_draws, _KEPT_SIZE // (1 + static))
         self._cache: list[tuple[tuple[Noise, int | None], Values, Tensor]] = []
 
     @property
@@ -92,10 +97,8 @@ class Replayed(Simulated, Flippable):
         for slot in self._varying.difference(check.slot for check in self._checks):
             if self.circuit.tape.steps[slot].function and self.circuit.tape.sizes[slot]:
                 exact = fine[slot].double()
-                error, spread = (
-                    x.abs().flatten(1).sum(1)
-                    for x in (rough[slot].double() - exact, exact - exact[:, :1])
-                )
+                error = (rough[slot].double() - exact).abs().flatten(1).sum(1)
+                spread = (exact - exact[:, :1]).abs().flatten(1).sum(1)
                 harmless &= error <= 1e-4 * spread
                 if slot in self.circuit.outputs:  # their squares must stay in range too
                     harmless &= (spread > 1e-9) & (spread < 1e12)

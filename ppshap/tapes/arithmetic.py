@@ -78,11 +78,12 @@ def _wrapped(tape: Tape, slot: Slot) -> Slot:
     return slot if number is None else tape.add_constant(torch.tensor(number, dtype=torch.float64))
 
 
-_TWO, _ONE = torch.tensor([2.0, 1.0], dtype=torch.float32)
+_TWO, _MINUS_ONE = torch.tensor([2.0, -1.0], dtype=torch.float32)
 
 
 def _tanh(x: Tensor, in_place: bool = False) -> Tensor:
     if x.dtype != torch.float32:
         return x.tanh_() if in_place else x.tanh()
     # Over twice as fast on some CPUs. It is coarse near zero, which the trial of float32 sees.
-    return (x.mul_(_TWO) if in_place else x * _TWO).sigmoid_().mul_(_TWO).sub_(_ONE)
+    x = (x.mul_(_TWO) if in_place else x * _TWO).sigmoid_()
+    return torch.add(_MINUS_ONE, x, alpha=2, out=x)
