@@ -108,7 +108,7 @@ class Lattice:
             reach = np.bincount(level.destination, chance).astype(float)
         full = np.ones((1, len(self.players)), bool)
         coalitions = np.concatenate([*(level.states for level in self.levels), full])
-        used = np.unique([0, *weights.any(0).nonzero()[0], starts[-1]])
+        used = np.unique([0, *np.flatnonzero(weights.any(0)), starts[-1]])
         return Table(torch.from_numpy(coalitions[used].T), torch.from_numpy(weights[:, used]))
 
     def times(self, u: Tensor, noise: Noise) -> Tensor:
