@@ -7,7 +7,6 @@ coalition's worth has a closed form, and the truth comes from that.
 import time
 import warnings
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 import shapiq
@@ -26,7 +25,7 @@ def problem(n, rng):
     edges = [(i, j) for j in range(n) for i in rng.choice(j, min(j, 2), replace=False).tolist()]
     weights = rng.uniform(0.3, 0.7, len(edges)) * rng.choice([-1, 1], len(edges))
     model = ppshap.LinearSEM(dict(zip(edges, weights, strict=True)), dict.fromkeys(range(n), 1.0))
-    matrix = nx.to_numpy_array(model.graph, [str(i) for i in range(n)]).T
+    matrix = model.matrices([str(i) for i in range(n)])[0].numpy()
     noise = rng.normal(size=(2000, n))
     noise -= noise.mean(0)
     noise = noise @ np.linalg.inv(np.linalg.cholesky(np.cov(noise.T))).T

@@ -32,10 +32,11 @@ def ecoli_error(model, row, target, explanation, rng, orderings=20_000):
     """Return the largest gap from permutation sampling in NumPy, in its standard errors."""
     features = list(row.index)
     arrival = dict(zip(features, rng.random((45, orderings)).argsort(0), strict=True))
+    weights = model.coefficients
     steps, means = np.arange(46)[:, None], {}
     for node in model.nodes:
-        parents = model.graph.pred[node].items()
-        mean = model.intercepts[node] + sum(edge["weight"] * means[p] for p, edge in parents)
+        terms = (weights[parent, node] * means[parent] for parent in model.graph.pred[node])
+        mean = model.intercepts[node] + sum(terms)
         means[node] = mean if node == target else np.where(arrival[node] < steps, row[node], mean)
     gains = np.diff(np.broadcast_to(means[target], (46, orderings)), axis=0)
     gains = np.take_along_axis(gains, np.stack(list(arrival.values())), 0)

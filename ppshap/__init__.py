@@ -1,14 +1,19 @@
 """Shapley values that respect causal knowledge, and doubt about it."""
 
 from ppshap.errors import SlowModelWarning, ToleranceWarning
+from ppshap.files.reading import read_graph
+from ppshap.graphs.chain import ChainGraph
+from ppshap.graphs.knowledge import Knowledge
 from ppshap.models.background import Background
 from ppshap.models.candidates import Candidates
 from ppshap.models.linear import LinearSEM
 from ppshap.queries.explain import explain
+from ppshap.queries.fit import fit
 from ppshap.queries.games import shapley
 from ppshap.queries.structure import (
     average_graph,
     consistent_orderings,
+    equivalence_class,
     markov_blanket,
     pearl_verma_graph,
 )
@@ -17,14 +22,19 @@ from ppshap.results.explanation import Explanation
 __all__ = [
     "Background",
     "Candidates",
+    "ChainGraph",
     "Explanation",
+    "Knowledge",
     "LinearSEM",
     "SlowModelWarning",
     "ToleranceWarning",
     "average_graph",
     "consistent_orderings",
+    "equivalence_class",
     "explain",
+    "fit",
     "markov_blanket",
     "pearl_verma_graph",
+    "read_graph",
     "shapley",
 ]

@@ -1,13 +1,15 @@
-"""The warnings that ppshap issues, and the wording that its errors share."""
+"""The warnings that ppshap issues, and the checks and wording that its errors share."""
 
 import difflib
 import warnings
+from collections import Counter
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from traceback import walk_stack
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 
 class SlowModelWarning(UserWarning):
@@ -41,3 +43,35 @@ def check_known(name: Any, known: Collection[Any], role: str, place: str) -> Non
     nearest = difflib.get_close_matches(str(name).casefold(), by_case, n=1, cutoff=0.5)
     hint = f"Did you mean {by_case[nearest[0]]!r}?" if nearest else f"Choose from {listing(known)}."
     raise ValueError(f"The {role} {name!r} is not {place}. {hint}")
+
+
+def check_unique(names: Iterable[Any], place: str) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"{place} has {listing(repeated)} more than once.")
+
+
+def check_seed(random_state: Any) -> int:
+    """Return a 32-bit seed; a fresh one for None."""
+    try:
+        return int(np.random.default_rng(random_state).integers(2**32))
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"random_state must be a whole number from 0 up, or None, not {random_state!r}."
+        ) from None
+
+
+def check_complete(table: pd.DataFrame, place: str) -> None:
+    """Raise if a cell is missing or infinite, naming its column and rows."""
+    bad = table.isna().to_numpy(copy=True)
+    floats = np.flatnonzero([dtype.kind == "f" for dtype in table.dtypes])
+    bad[:, floats] |= np.isinf(table.iloc[:, floats].to_numpy(np.float64, na_value=0.0))
+    for label, rows in zip(table.columns, bad.T, strict=True):
+        if rows.any():
+            raise not_finite(label, table.index[rows], place)
+
+
+def not_finite(label: Any, rows: Iterable[Any], place: str = "row") -> ValueError:
+    return ValueError(
+        f"{label!r} is missing, NaN or infinite in {place} {listing(rows)}. Fill it in, drop the "
+        "row, or leave the column out."
+    )

@@ -20,7 +20,7 @@ _SOBOL_DIMENSIONS = 512
 _BITS = 52
 
 
-def seeded_generator(*parts: Hashable) -> torch.Generator:
+def seeded_generator(*parts: object) -> torch.Generator:
     """Return a generator that depends on nothing but the reprs of ``parts``."""
     return torch.Generator().manual_seed(zlib.crc32(repr(parts).encode()))
 

@@ -50,8 +50,8 @@ def test_observational(seed):
     assert_values(explain(as_program(model), row, target=target, **options), truth, 1e-13)
 
     def mechanism(x):
-        parents = model.graph.pred[target].items()
-        return model.intercepts[target] + sum(e["weight"] * x[p] for p, e in parents)
+        terms = (w * x[cause] for (cause, node), w in model.coefficients.items() if node == target)
+        return model.intercepts[target] + sum(terms)
 
     assert_values(explain(model, row, target=mechanism, **options), truth, 1e-13)
 

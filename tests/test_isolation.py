@@ -1,6 +1,8 @@
 """Explaining leaves global state as it was, and is not swayed by it."""
 
 import random
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -74,3 +76,16 @@ def test_threads_do_not_corrupt_each_other():
     inputs = [1.0, 2.0, 3.0, 4.0] * 2
     with ThreadPoolExecutor(4) as pool:
         np.testing.assert_array_equal(list(pool.map(values, inputs)), list(map(values, inputs)))
+
+
+def test_modules_that_a_first_run_imports_are_not_taken_for_stray_randomness():
+    script = """
+import pyro, pyro.distributions as dist, torch, ppshap
+def model():
+    a = pyro.sample("a", dist.Normal(0.0, 1.0))
+    pyro.sample("y", dist.MultivariateNormal(a.expand(2), torch.eye(2)))
+print(ppshap.explain(model, {"a": 1.0}, target="y").estimator)
+"""
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], text=True) == "batched sampling\n"
+    )

@@ -85,7 +85,7 @@ def test_a_function_gets_its_own_dtypes_and_values_bit_for_bit():
         ({"a": pd.Categorical([0.0]), "b": [1]}, {}, "1.0 in row 0, which is not a category"),
         ({"a": 0, "b": 0}, {"payoff": "interventional"}, 'needs payoff="marginal"'),
         ({"a": 0, "b": 0}, {"target": "y"}, "a function as the target"),
-        ({"a": 0, "b": 0}, {"target": lambda x: 1.0}, "for each of the 1 rows"),
+        ({"a": 0, "b": 0}, {"target": lambda x: x.a.astype(str)}, "a number or a vector for each"),
         ({"a": 0, "b": 0}, {"target": lambda x: x.a / x.b}, "NaN or infinity"),
         ({"a": 0, "b": 0}, {"target": torch.nn.Linear(2, 1)}, "by position"),
     ],
@@ -167,3 +167,34 @@ def test_discrete_sites_reach_a_function_in_the_rows_dtypes_and_others_as_floats
         return ~x.flag * 4.0 + 2 * (x.kind == 1) + x["size"]
 
     assert_values(explain(model, rows, target=function), [-3, 1, 0.5])
+
+
+def test_a_module_is_run_without_dropout_and_left_as_it_was():
+    net = torch.nn.Sequential(torch.nn.BatchNorm1d(2), torch.nn.Dropout(), torch.nn.Linear(2, 1))
+    options = {"target": net, "features": ["a", "b"], "payoff": "marginal"}
+    e = explain(Background({"a": [0.0, 2.0], "b": [0.0, 0.0]}), {"a": 3, "b": 1}, **options)
+    np.testing.assert_allclose(e.values[0], net[2].weight[0].detach() * torch.tensor([2, 1]), 1e-3)
+    assert net.training and not net[0].running_mean.any()
+
+
+def test_a_function_that_looks_at_other_rows_is_refused():
+    with pytest.raises(ValueError, match="different batches"):
+        explain(
+            Background(table(9, 0)),
+            table(3, 1),
+            target=lambda x: x.a - x.a.mean(),
+            payoff="marginal",
+        )
+
+
+def test_rows_take_the_backgrounds_dtypes_unless_the_two_disagree():
+    background = pd.DataFrame(
+        {"size": pd.Categorical(["s", "l"], ["s", "l"]), "new": [True, False]}
+    )
+    options = {
+        "target": lambda x: (4.0 * x["size"].cat.codes + 2 * ~x.new).squeeze(),
+        "payoff": "marginal",
+    }
+    assert_values(explain(Background(background), {"size": "l", "new": 0}, **options), [2, 1])
+    with pytest.raises(ValueError, match="order the categories of 'size' differently"):
+        explain(Background(background), {"size": pd.Categorical(["l", "s"]), "new": 0}, **options)

@@ -261,3 +261,56 @@ def test_a_discrete_network_with_a_continuous_target_or_a_function():
         e = observe(model, {"a": 2, "b": 1}, target)
         assert e.estimator == "exact discrete"
         assert_values(e, truth)
+
+
+@pytest.mark.parametrize("family", [dist.Gamma(0.7, 1.0), dist.LogNormal(0.0, 1.0)])
+def test_an_exact_zero_is_weighed_by_its_probability(family):
+    def model():
+        y = pyro.sample("y", dist.Bernoulli(0.5))
+        pyro.sample("rain", dist.ZeroInflatedDistribution(family, gate=0.2 + 0.6 * y))
+
+    assert_values(observe(model, {"rain": [0.0, 1.5]}), [[0.3], [-0.3]])
+
+
+@pytest.mark.filterwarnings("ignore::ppshap.SlowModelWarning")
+@pytest.mark.parametrize(
+    ("family", "message"),
+    [
+        (lambda y: dist.Poisson(0.5) if y else dist.Normal(0.0, 0.1), "cannot be compared"),
+        (lambda y: dist.MaskedMixture(y > 0, dist.Normal(0.0, 1), dist.Delta(y * 0)), "compared"),
+        (lambda y: dist.Gamma(1 - y / 2, 10.0), "is infinite"),
+        (lambda y: dist.Binomial(3, probs=1 + 0 * y), "impossible"),
+    ],
+)
+def test_values_without_one_finite_density_are_refused(family, message):
+    def model():
+        pyro.sample("x", family(pyro.sample("y", dist.Bernoulli(0.5))))
+
+    with pytest.raises(ValueError, match=message):
+        observe(model, {"x": 0.0})
+
+
+def test_a_shifted_distribution_has_a_support_that_moves():
+    def model():
+        shift = dist.transforms.AffineTransform(pyro.sample("y", dist.Normal(0.0, 1.0)), 1.0)
+        pyro.sample("x", dist.TransformedDistribution(dist.Gamma(2.0, 1.0), shift))
+
+    y, row = np.linspace(-8, 8, 100_001), {"x": 1.0}
+    truth = by_integration({"x": stats.gamma.pdf(1 - y, 2)}, y, stats.norm.pdf(y), row)
+    assert_values(observe(model, row), truth)
+
+
+def test_a_level_that_arithmetic_has_rounded_is_still_that_level():
+    def model():
+        y = pyro.sample("y", dist.Binomial(3, 0.5))
+        pyro.deterministic("dose", y * 0.1)
+
+    assert_values(observe(model, {"dose": 0.3}), 1.5)
+
+
+def test_a_function_is_not_blamed_for_cases_that_never_arise():
+    def model():
+        pyro.sample("b", dist.Bernoulli(0.5 * pyro.sample("a", dist.Bernoulli(0.5))))
+
+    e = observe(model, {"a": 1, "b": 0}, lambda x: (x.a - x.b).where(x.a >= x.b))
+    assert_values(e, shapley(lambda s: {0: 1 / 4, 2: 1}.get(len(s), 1 / (2 + ("b" in s))), "ab"))

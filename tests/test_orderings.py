@@ -234,7 +234,7 @@ FORK = LinearSEM({("a", "b"): 1.0, ("a", "y"): 1.0}, dict.fromkeys("aby", 1.0))
     ("options", "message"),
     [
         ({"orderings": [["a"]]}, "place in the blocks, but not 'b'"),
-        ({"orderings": [["a"], ["a", "b"]]}, "'a' stands more than once"),
+        ({"orderings": [["a"], ["a", "b"]]}, "'a' more than once"),
         ({"orderings": [["A"], ["b"]]}, "Did you mean 'a'"),
         ({"orderings": ["a", "b"]}, "holds blocks"),
         ({"orderings": {("a", "b"): -1}}, "negative"),

@@ -98,6 +98,13 @@ def test_the_average_graph_around_a_target():
     assert weights["X1"] == pytest.approx(0.5) and weights["X4"] == pytest.approx(0.5)
 
 
+def test_blankets_of_graphs_with_other_kinds_of_edge():
+    assert markov_blanket(nx.Graph(["ay", "yb", "bc"]), "y").adjacent == {"a", "b"}
+    confounded = nx.DiGraph(["yc"])
+    confounded.add_edges_from(["cd", "dc"], kind="bidirected")
+    assert markov_blanket(confounded, "y").spouses == {"d"}
+
+
 def test_a_large_average_graph_is_sampled():
     edge = average_graph(nx.path_graph(20, nx.DiGraph))["0"]["2"]
     assert edge["weight"] == pytest.approx(1 / 3, abs=4.5 * edge["stderr"])
@@ -107,7 +114,7 @@ def test_a_large_average_graph_is_sampled():
     ("source", "message"),
     [
         (nx.DiGraph(["ay", "ya"]), "cycle"),
-        (nx.Graph(["ay"]), "DiGraph"),
+        (["ay"], "networkx graph"),
         (nx.DiGraph(["aY"]), "Did you mean 'Y'"),
         (pd.DataFrame({"y": range(30), "a": [np.nan, *range(29)]}), "'a' is missing.* row 0"),
         (pd.DataFrame({"y": range(5), "a": range(5)}), "5 rows"),
@@ -117,3 +124,29 @@ def test_a_large_average_graph_is_sampled():
 def test_bad_sources_are_named(source, message):
     with pytest.raises((ValueError, TypeError), match=message):
         markov_blanket(source, "y")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sparse_strata_do_not_make_noise_a_member(seed):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(rng.integers(1, 6, (10_000, 8)), columns=list("abcdwxyz"))
+    data["score"] = pd.qcut(data.iloc[:, :4].sum(axis=1) + 1.5 * rng.normal(size=10_000), 5)
+    blanket = markov_blanket(data, "score")
+    assert blanket.adjacent | blanket.spouses == set("abcd")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_products_are_seen_and_skew_invents_nothing(seed):
+    a, b, c, noise = np.random.default_rng(seed).normal(size=(4, 3000))
+    data = pd.DataFrame({"a": a, "b": b, "c": c, "m": np.exp(a + 0.5 * c)})
+    for y, members in [(a * b, {"a", "b"}), (np.log(data.m), {"m"})]:
+        blanket = markov_blanket(data.drop(columns="c").assign(y=y + 0.3 * noise), "y")
+        assert blanket.adjacent | blanket.spouses == members
+
+
+def test_columns_that_determine_each_other_are_named():
+    a, b, noise = np.random.default_rng(0).normal(size=(3, 100))
+    with pytest.raises(ValueError, match="'celsius', 'fahrenheit' determine each other"):
+        markov_blanket(
+            pd.DataFrame({"celsius": a, "b": b, "fahrenheit": 1.8 * a + 32, "y": noise}), "y"
+        )

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from ppshap.errors import check_seed
 from ppshap.estimators.estimate import Estimate, average, mean, norm, stderr
 from ppshap.estimators.game import Game
 from ppshap.estimators.tails import SUSPICIOUS_DRAWS, refuse_heavy_tails
@@ -41,13 +41,7 @@ class Budget:
             if not isinstance(max_samples, Real) or not REPLICATES <= float(max_samples) < math.inf:
                 raise ValueError(f"max_samples must be at least {REPLICATES}, not {max_samples!r}.")
             max_samples = int(float(max_samples))
-        try:
-            seed = int(np.random.default_rng(seed).integers(2**32))
-        except (TypeError, ValueError):
-            raise ValueError(
-                f"random_state must be a whole number from 0 up, or None, not {seed!r}."
-            ) from None
-        return cls(float(tolerance), max_samples, seed, progress)
+        return cls(float(tolerance), max_samples, check_seed(seed), progress)
 
 
 @dataclass(frozen=True)

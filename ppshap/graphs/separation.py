@@ -21,6 +21,7 @@ class Dependence(Protocol):
 
     variables: list[str]
     max_subsets: int
+    has_latents: bool
 
     def connected(self, target: str, among: Sequence[str], given: Mask) -> Mask:
         """Say whether each of ``among`` depends on ``target``, given the others that are marked.
@@ -39,9 +40,11 @@ class Separation:
 
     def __init__(self, graph: nx.DiGraph) -> None:
         self.graph = graph
-        self.variables = causal_order(graph)
-        self._position = {name: i for i, name in enumerate(self.variables)}
-        self._to_parents = nx.to_scipy_sparse_array(graph, self.variables, bool, weight=None)
+        nodes = causal_order(graph)
+        self.variables = [node for node in nodes if not graph.nodes[node].get("latent")]
+        self.has_latents = len(self.variables) < len(nodes)
+        self._position = {name: i for i, name in enumerate(nodes)}
+        self._to_parents = nx.to_scipy_sparse_array(graph, nodes, bool, weight=None)
         self._to_children = self._to_parents.T.tocsr()
 
     def connected(self, target: str, among: Sequence[str], given: Mask) -> Mask:
@@ -63,7 +66,7 @@ class Separation:
         self, target: str, among: Sequence[str], given: Mask
     ) -> tuple[Mask, Mask, Mask]:
         """Return the nodes reached from a child, from a parent, and given, ``(nodes, sets)``."""
-        observed, from_child, from_parent = np.zeros((3, len(self.variables), len(given)), bool)
+        observed, from_child, from_parent = np.zeros((3, len(self._position), len(given)), bool)
         observed[self._positions(among)], from_child[self._position[target]] = given.T, True
         reached = -1
         while reached < (reached := int(from_child.sum() + from_parent.sum())):

@@ -1,9 +1,12 @@
 """Reference rows that stand in for a model."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
+
+from ppshap.errors import check_complete, check_known, check_unique, listing
 
 
 class Background:
@@ -27,5 +30,44 @@ class Background:
             raise ValueError("The background table is empty.")
         self.table = table.copy()
 
+    def beside(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Return ``rows`` followed by the reference rows, in dtypes that change no value."""
+        own = self.table.rename(columns=str)
+        for label in rows:
+            check_known(str(label), own.columns, "feature", "a column of the background")
+        own = own[[str(label) for label in rows]]
+        check_unique(own.columns, "The background")
+        check_complete(own, "the background's row")
+        joined = {label: _joined(column, own[str(label)]) for label, column in rows.items()}
+        return pd.DataFrame(joined).set_axis(rows.index.append(own.index))
+
     def __repr__(self) -> str:
         return f"Background({len(self.table)} rows, {self.table.shape[1]} columns)"
+
+
+def _joined(rows: pd.Series, reference: pd.Series) -> pd.Series:
+    """Join two columns in the reference's dtype, or else the rows', if that loses nothing."""
+    name, dtypes = rows.name, (reference.dtype, rows.dtype)
+    categories = [list(d.categories) for d in dtypes if isinstance(d, pd.CategoricalDtype)]
+    if isinstance(reference.dtype, pd.CategoricalDtype):
+        if (unseen := ~rows.isin(categories[0])).any():
+            raise ValueError(
+                f"{name!r} is {listing(rows[unseen].unique())} in row "
+                f"{listing(rows.index[unseen])}, which is not a category of the background."
+            )
+        if len(categories[0]) == len(categories[-1]) and categories[0] != categories[-1]:
+            raise ValueError(
+                f"rows and the background order the categories of {name!r} differently."
+            )
+    elif not categories and (rows.dtype.kind in "biuf") != (reference.dtype.kind in "biuf"):
+        raise TypeError(
+            f"{name!r} is {rows.dtype} in rows, but {reference.dtype} in the background."
+        )
+    values = pd.concat([rows.astype(object), reference.astype(object)], ignore_index=True)
+    for dtype in dtypes:
+        with suppress(TypeError, ValueError, OverflowError):
+            if isinstance(dtype, pd.CategoricalDtype) and not values.isin(dtype.categories).all():
+                continue
+            if ((cast := values.astype(dtype)).astype(object) == values).all():
+                return cast
+    return values.infer_objects()

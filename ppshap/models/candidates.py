@@ -56,6 +56,22 @@ class Candidates:
         return f"Candidates of {len(self)} models\n{table}"
 
 
+class DrawnCandidates(Candidates):
+    """More models than can be listed. `ppshap.explain` draws as many as its tolerance needs.
+
+    Args:
+        draw: Maps a count and a seed to that many models, each drawn by its weight.
+        size: How many graphs there are.
+    """
+
+    def __init__(self, draw: Callable[[int, int], list[Model]], size: int) -> None:
+        super().__init__(draw(16, 0))  # a sample to look at, which also finds faults early
+        self.draw, self.size = draw, size
+
+    def __repr__(self) -> str:
+        return f"Candidates drawn from {self.size:,} graphs"
+
+
 def probabilities(weights: Any, names: list[Hashable], kind: str) -> NDArray[np.float64]:
     """Return ``weights``, given in order or by name, scaled to sum to 1."""
     if weights is None:

@@ -2,22 +2,21 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from types import MappingProxyType
 from typing import Any
 
-import networkx as nx
-import pyro
-import pyro.distributions as dist
+import numpy as np
 import torch
 from torch import Tensor
 
 from ppshap.errors import check_known
 from ppshap.graphs.acyclic import causal_order
+from ppshap.models.mechanisms import Equation
+from ppshap.models.structural import StructuralModel
 
 MAX_NODES = 10_000  # in one question; a matrix of them takes 800 MB
 
 
-class LinearSEM:
+class LinearSEM(StructuralModel):
     """The Pyro program ``node = intercept + sum(weight * cause) + noise_std * Normal(0, 1)``.
 
     Its Shapley values are exact. Nodes are named by ``str(node)``.
@@ -28,69 +27,79 @@ class LinearSEM:
         intercepts: ``{node: value}``; zero where left out.
     """
 
+    mechanisms: Mapping[str, Equation]
+
     def __init__(
         self,
         coefficients: Mapping[tuple[Hashable, Hashable], float],
         noise_std: Mapping[Hashable, float],
         intercepts: Mapping[Hashable, float] | None = None,
     ) -> None:
-        graph = nx.DiGraph()
+        stds: dict[str, float] = {}
         for node, std in noise_std.items():
-            if str(node) in graph:
+            if str(node) in stds:
                 raise ValueError(f"noise_std has two nodes that are both named {str(node)!r}.")
-            graph.add_node(str(node), std=_finite(std, f"noise_std[{node!r}]"), intercept=0.0)
+            stds[str(node)] = _finite(std, f"noise_std[{node!r}]")
             if std < 0:
                 raise ValueError(f"noise_std[{node!r}] is {std}, but cannot be negative.")
+        offsets = dict.fromkeys(stds, 0.0)
         for node, value in ({} if intercepts is None else intercepts).items():
-            check_known(str(node), graph, "node", "in noise_std, which needs every node")
-            graph.nodes[str(node)]["intercept"] = _finite(value, f"intercepts[{node!r}]")
+            check_known(str(node), stds, "node", "in noise_std, which needs every node")
+            offsets[str(node)] = _finite(value, f"intercepts[{node!r}]")
+        causes: dict[str, dict[str, float]] = {node: {} for node in stds}
         for edge, weight in coefficients.items():
             if not isinstance(edge, tuple) or len(edge) != 2:
                 raise TypeError(f"coefficients needs (cause, effect) keys, but has {edge!r}.")
             for node in edge:
-                check_known(str(node), graph, "node", "in noise_std, which needs every node")
+                check_known(str(node), stds, "node", "in noise_std, which needs every node")
             if _finite(weight, f"coefficients[{edge!r}]"):
-                graph.add_edge(*map(str, edge), weight=float(weight))
-        self.nodes = tuple(causal_order(graph))
-        self.graph = nx.freeze(graph)
+                causes[str(edge[1])][str(edge[0])] = float(weight)
+        self.columns = {}
+        self.mechanisms = {
+            node: Equation(tuple(own), tuple(own.values()), offsets[node], stds[node])
+            for node, own in causes.items()
+        }
+        causal_order(self.graph)
 
     @property
-    def coefficients(self) -> Mapping[tuple[str, str], float]:
-        return MappingProxyType(nx.get_edge_attributes(self.graph, "weight"))
+    def coefficients(self) -> dict[tuple[str, str], float]:
+        return {
+            (parent, node): weight
+            for node, own in self.mechanisms.items()
+            for parent, weight in zip(own.parents, own.weights, strict=True)
+        }
 
     @property
-    def noise_std(self) -> Mapping[str, float]:
-        return MappingProxyType(nx.get_node_attributes(self.graph, "std"))
+    def noise_std(self) -> dict[str, float]:
+        return {node: own.std for node, own in self.mechanisms.items()}
 
     @property
-    def intercepts(self) -> Mapping[str, float]:
-        return MappingProxyType(nx.get_node_attributes(self.graph, "intercept"))
-
-    def __call__(self) -> dict[str, Tensor]:
-        values: dict[str, Tensor] = {}
-        for node in self.nodes:
-            attributes = self.graph.nodes[node]
-            mean = torch.tensor(attributes["intercept"], dtype=torch.float64)
-            for cause, edge in self.graph.pred[node].items():
-                mean = mean + edge["weight"] * values[cause]
-            std = attributes["std"]
-            values[node] = pyro.sample(node, dist.Normal(mean, std) if std else dist.Delta(mean))
-        return values
-
-    def __repr__(self) -> str:
-        return f"LinearSEM({len(self.nodes)} nodes, {self.graph.number_of_edges()} edges)"
+    def intercepts(self) -> dict[str, float]:
+        return {node: own.intercept for node, own in self.mechanisms.items()}
 
     def matrices(self, nodes: Sequence[str]) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the weights ``(effects, causes)``, intercepts and noise among ``nodes``."""
-        if len(nodes) > MAX_NODES:
-            raise ValueError(
-                f"This question involves {len(nodes):,} nodes; the limit is {MAX_NODES:,}."
-            )
-        weights = nx.to_numpy_array(self.graph, nodelist=nodes).T
-        attributes = [self.graph.nodes[node] for node in nodes]
-        vectors = [[node[key] for node in attributes] for key in ("intercept", "std")]
-        intercepts, std = torch.tensor(vectors, dtype=torch.float64)
-        return torch.from_numpy(weights).contiguous(), intercepts, std
+        """Return the weights ``(effects, causes)``, intercepts and noise of some ancestral nodes."""
+        weights, intercepts, std = stacked_matrices([self], nodes)
+        return weights[0], intercepts[0], std[0]
+
+
+def stacked_matrices(
+    models: Sequence[LinearSEM], nodes: Sequence[str]
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return `LinearSEM.matrices` of each model. Equations that they share are laid out once."""
+    if len(nodes) > MAX_NODES:
+        raise ValueError(
+            f"This question involves {len(nodes):,} nodes; the limit is {MAX_NODES:,}."
+        )
+    position = {node: i for i, node in enumerate(nodes)}
+    equations = [model.mechanisms[node] for model in models for node in nodes]
+    _, first, which = np.unique(list(map(id, equations)), return_index=True, return_inverse=True)
+    table = np.zeros((len(first), len(nodes) + 2))
+    for row, equation in zip(table, map(equations.__getitem__, first), strict=True):
+        row[[position[parent] for parent in equation.parents]] = equation.weights
+        row[-2:] = equation.intercept, equation.std
+    stack = torch.from_numpy(table[which]).view(len(models), len(nodes), len(nodes) + 2)
+    return stack[..., :-2].contiguous(), stack[..., -2], stack[..., -1]
 
 
 def _finite(value: Any, name: str) -> float:

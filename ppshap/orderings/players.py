@@ -1,6 +1,5 @@
 """The players of a game: features, alone or in groups."""
 
-from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ppshap.errors import check_known, listing
+from ppshap.errors import check_known, check_unique, listing
 from ppshap.graphs.separation import Mask
 
 
@@ -75,8 +74,7 @@ class Players:
         names = [str(label) for label in labels]
         for name in names:
             check_known(name, position, f"name in {what},", "a player")
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            raise ValueError(f"{listing(repeated)} stands more than once in {what}.")
+        check_unique(names, what[0].upper() + what[1:])
         if missing := sorted(position.keys() - set(names), key=position.__getitem__):
             raise ValueError(f"Every player needs a place in {what}, but not {listing(missing)}.")
         return [position[name] for name in names]

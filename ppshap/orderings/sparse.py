@@ -55,6 +55,9 @@ def sparsest(dependence: Dependence, target: str, players: Players, reachable: M
     """Theorem 3.1's orderings. Players that are not ``reachable`` never depend on the target."""
     adjacent = players.holding(dependence.blanket(target, players.features)[0])[reachable]
     inside = np.flatnonzero(reachable).tolist()
+    outside = np.flatnonzero(~reachable).tolist()
+    if adjacent.all():
+        return Orderings([Uniform(range(len(players)))], inert=frozenset(outside))
     counted = Players([players.labels[i] for i in inside], [players.members[i] for i in inside])
     connected = _connection(dependence, target, counted)
 
@@ -70,7 +73,6 @@ def sparsest(dependence: Dependence, target: str, players: Players, reachable: M
     for level, alive in zip(lattice.levels, _reached(lattice), strict=True):
         source, player = level.source[alive], level.player[alive]
         adding[player[connected(level.states)[source, player]]] = True
-    outside = np.flatnonzero(~reachable).tolist()
     silent = {i for i, adds in zip(inside, adding, strict=True) if not adds}
     return Orderings([lattice, Uniform(outside)], frozenset(silent), frozenset(outside))
 
@@ -119,7 +121,7 @@ def blanket_orderings(
     for bit in range(entangled.sum()):
         monotone |= monotone[subsets | 1 << bit]
 
-    if not all_measured or len(players) < len(players.features):
+    if not all_measured or dependence.has_latents or len(players) < len(players.features):
         hidden = spouses & ~connected(np.stack([adjacent, adjacent | outsiders])).all(0)
         _refuse_if_hidden(hidden | (monotone != waiting).any(0), players, target)
     inert: frozenset[int] = frozenset()

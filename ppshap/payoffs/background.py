@@ -3,12 +3,10 @@
 from collections.abc import Hashable
 from functools import cached_property
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from ppshap.errors import listing
 from ppshap.noise import Noise
 from ppshap.orderings.players import Players
 from ppshap.payoffs.payoff import Exact
@@ -19,17 +17,15 @@ class BackgroundPrediction(Exact):
     """The mean prediction over all reference rows, or over one per draw if that is too costly.
 
     Args:
-        table, reference: The rows and the reference rows, with the same columns.
+        table: The rows to explain, followed by the reference rows.
     """
 
     bounded = False
 
-    def __init__(
-        self, target: Predictor, players: Players, table: pd.DataFrame, reference: pd.DataFrame
-    ) -> None:
+    def __init__(self, target: Predictor, players: Players, table: pd.DataFrame) -> None:
         self._target, self._index = target, table.index
-        self._columns = [_joined(table[label], reference[label]) for label in target.labels]
-        self._references = len(table) + torch.arange(len(reference))
+        self._columns = [table[label].reset_index(drop=True) for label in target.labels]
+        self._references = reference = torch.arange(len(target.predictions), len(table))
         owner = {name: i for i, names in enumerate(players.members) for name in names}
         self._owners = [owner[name] for name in target.sites]
         self.relevant = torch.ones(len(players), dtype=torch.bool)
@@ -72,26 +68,4 @@ class BackgroundPrediction(Exact):
         ):
             sources = torch.where(held[owner], rows[:, None], references).expand(shape)
             columns[label] = column.take(sources.flatten().numpy()).reset_index(drop=True)
-        return check_finite(
-            self._target, self._target.on_columns(columns, shape), self._index, rows
-        )
-
-
-def _joined(own: pd.Series, reference: pd.Series) -> pd.Series:
-    """Return the rows' values, then the reference's, in a dtype that changes none of them."""
-    if isinstance(reference.dtype, pd.CategoricalDtype):
-        if (unseen := ~own.isin(reference.cat.categories)).any():
-            raise ValueError(
-                f"{own.name!r} is {listing(own[unseen].unique())} in row "
-                f"{listing(own.index[unseen])}, which is not a category of the background."
-            )
-        own = own.astype(object).astype(reference.dtype)
-    elif isinstance(own.dtype, pd.CategoricalDtype) and reference.isin(own.cat.categories).all():
-        reference = reference.astype(own.dtype)
-    elif (own.dtype.kind in "biuf") != (reference.dtype.kind in "biuf"):
-        raise TypeError(
-            f"{own.name!r} is {own.dtype} in rows, but {reference.dtype} in the background."
-        )
-    elif (own.dtype.kind == "b") != (reference.dtype.kind == "b"):
-        own, reference = own.astype(np.float64), reference.astype(np.float64)
-    return pd.concat([own, reference], ignore_index=True)
+        return check_finite(self._target, self._target.predict(columns, shape), self._index, rows)

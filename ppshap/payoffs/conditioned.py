@@ -47,6 +47,11 @@ class Conditioned(Simulated):
         self, simulator: Simulator, target: Target, players: Players, tolerance: float
     ) -> None:
         super().__init__(simulator, target, players)
+        for name in players.features:
+            d = families.unwrap(simulator.statements[name].distribution)
+            parts = [getattr(d, part, d) for part in ("component0", "component1")]  # MaskedMixture
+            if len(set(map(families.has_mass, parts))) > 1:
+                raise families.mixed_measures(name)
         trace, self.obstacle = simulator.trace(self._read, simulator.explained)
         graph = trace.graph
         measured = graph if self.obstacle else with_ancestors(graph, players.features)
@@ -219,10 +224,15 @@ class _Problems:
         if (widths > 1).any():
             total -= (z.square() @ (widths.square() - 1)[..., None])[..., 0] / 2
             z = z * widths[:, None]
-        for scored, log_p in zip(cases.scored.T, self.runner.log_densities(z, cases), strict=True):
+        densities = self.runner.log_densities(z, cases)
+        for name, scored, log_p in zip(
+            self.runner.features, cases.scored.T, densities, strict=True
+        ):
             if scored.any():
-                # NaN comes of parameters that this particle cannot have; infinity of a pole.
-                log_p = log_p.nan_to_num(IMPOSSIBLE, 0.0, IMPOSSIBLE).clamp(min=IMPOSSIBLE)
+                # NaN comes of parameters that this particle cannot have.
+                log_p = log_p.nan_to_num(IMPOSSIBLE, math.inf, IMPOSSIBLE).clamp(min=IMPOSSIBLE)
+                if log_p.amax() == math.inf:
+                    raise ValueError(f"The density of {name!r} is infinite at the row's value.")
                 total.addcmul_(log_p, scored[:, None].double())
         return total
 

@@ -14,7 +14,7 @@ from ppshap.inference.elimination import Factor, eliminate, elimination_order
 from ppshap.noise import NoiseSequence
 from ppshap.orderings.players import Players
 from ppshap.payoffs.payoff import Exact
-from ppshap.payoffs.targets import Outcome, Target, check_finite
+from ppshap.payoffs.targets import Outcome, Target
 from ppshap.programs import families
 from ppshap.programs.handlers import Statement
 from ppshap.programs.simulator import Simulator
@@ -70,7 +70,8 @@ class DiscreteNetwork(Exact):
             outcome = target([lookup(target.name, "mean", grid)[None]])
         else:
             outcome = _of_values(simulator, target, grid)
-        outcome = check_finite(target, outcome, simulator.index, None)[0]
+        if not (outcome := outcome[0]).isfinite().all():
+            raise _NotSmallAndDiscrete  # sampling will tell whether those cases can arise
         # A last output of 1 sums to the evidence's probability.
         self._anchor = outcome[0]
         table = torch.column_stack([outcome - self._anchor, torch.ones(len(outcome))])
@@ -110,6 +111,11 @@ class DiscreteNetwork(Exact):
         if _is_fixed(statement):
             values = lookup(name, "value", grid)
             self._domains[name] = values.unique(dim=0) if values.dim() > 1 else values.unique()
+            if values.dim() == 1:  # levels that differ only by rounding are one
+                own = self._domains[name]
+                self._domains[name] = own[
+                    torch.cat([torch.tensor([True]), ~families.same_value(own[1:], own[:-1])])
+                ]
             if len(values) * len(self._domains[name]) > 16 * MAX_TABLE:
                 raise _NotSmallAndDiscrete
             table = _matches(self._domains[name], values).T
@@ -146,7 +152,9 @@ def _is_discrete(statement: Statement) -> bool:
 
 def _matches(domain: Tensor, values: Tensor) -> Tensor:
     """Return which of ``domain`` each of ``values`` is, ``(domain, values)``."""
-    return (domain[:, None] == values).reshape(len(domain), len(values), -1).all(-1)
+    return (
+        families.same_value(values, domain[:, None]).reshape(len(domain), len(values), -1).all(-1)
+    )
 
 
 def _read(

@@ -1,80 +1,86 @@
-"""The interventional and marginal payoffs of a linear model, which need only its means."""
+"""The interventional payoff of linear models, which needs only their means."""
 
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 
-import networkx as nx
 import torch
 from torch import Tensor
 
 from ppshap.graphs.acyclic import with_ancestors
-from ppshap.models.linear import LinearSEM
+from ppshap.models.linear import LinearSEM, stacked_matrices
 from ppshap.orderings.players import Players
 from ppshap.payoffs.payoff import Exact
 
 
-class LinearEffects(Exact):
-    """E[target | do(coalition)], or its marginal twin in which every feature blocks its paths.
+class LinearSystems:
+    """Models on the same nodes, each cut down to the target's ancestors and put in causal order.
 
     Attributes:
-        nodes: The target's ancestors in causal order, then the target.
-        weights: ``(effects, causes)`` among them.
-        features, owners: The features' positions among the nodes, and their players.
-        deviations: The rows minus the features' natural means, ``(rows, features)``.
+        order: Each model's nodes, with the target last, ``(models, nodes)``.
+        weights, means: ``(models, effects, causes)`` and ``(models, nodes)``, in that order.
+        owners: Each node's player, or the number of players if it is not a feature.
+        data: ``(nodes, rows)``, and zero where a node is not a feature.
+        ancestors: Which players can affect the target, ``(models, players)``.
+        depth: The number of edges on the longest path to the target.
     """
 
     def __init__(
         self,
-        model: LinearSEM,
+        models: Sequence[LinearSEM],
         target: str,
         players: Players,
         columns: Mapping[str, Tensor],
-        marginal: bool,
     ) -> None:
-        self.nodes, self.marginal = with_ancestors(model.graph, [target]), marginal
-        self.weights, intercepts, _ = model.matrices(self.nodes)
-        means = torch.linalg.solve_triangular(
-            -self.weights, intercepts[:, None], upper=False, unitriangular=True
-        )[:, 0]
+        nodes = list(models[0].mechanisms)
+        if len(models) == 1:
+            nodes = with_ancestors(models[0].graph, [target])
+        weights, intercepts, _ = stacked_matrices(models, nodes)
+        heights = _heights(weights != 0, nodes.index(target))
+        self.depth = int(heights.max())
+        weights *= heights[..., None] >= 0
+        self.order = torch.where(heights < 0, len(nodes), heights).argsort(dim=1, descending=True)
+        weights = weights.take_along_dim(self.order[:, :, None], 1)
+        self.weights = weights.take_along_dim(self.order[:, None], 2)
+        intercepts = intercepts.gather(1, self.order)[..., None]
+        self.means = torch.linalg.solve_triangular(
+            -self.weights, intercepts, upper=False, unitriangular=True
+        )[..., 0]
+
         owner = {name: i for i, names in enumerate(players.members) for name in names}
-        names = [node for node in self.nodes if node in owner]
-        self.features = torch.tensor([i for i, n in enumerate(self.nodes) if n in owner]).long()
-        self.owners = torch.tensor([owner[name] for name in names]).long()
-        self.relevant = torch.from_numpy(players.holding(set(names)))
-        rows = means.new_zeros(len(next(iter(columns.values()))), 0)
-        self.deviations = torch.column_stack([rows, *(columns[name] for name in names)])
-        self.deviations -= means[self.features]
-        self.base, self._graph, self._members = means[-1], model.graph, players.members
-        self._blockers = [i for i, node in enumerate(self.nodes) if node in columns]
-        self.batch_draws = max(32, 2**21 // len(self.nodes))
+        self.players = len(players)
+        self.owners = torch.tensor([owner.get(node, self.players) for node in nodes])
+        zeros = torch.zeros_like(next(iter(columns.values())))
+        self.data = torch.stack([columns[node] if node in owner else zeros for node in nodes])
+        counts = torch.zeros(len(models), self.players + 1).index_add(
+            1, self.owners, 1.0 * (heights > 0)
+        )
+        self.ancestors = counts[:, :-1] > 0
 
-    @cached_property
-    def depth(self) -> int:
-        """The number of edges on the longest path to the target."""
-        depths: dict[str, int] = {}
-        for node in self.nodes:
-            depths[node] = 1 + max(map(depths.__getitem__, self._graph.pred[node]), default=-1)
-        return depths[self.nodes[-1]]
 
-    @property
-    def groups_share_paths(self) -> bool:
-        """Whether a path to the target meets one group twice. If none does, values add up."""
-        groups = [set(self.nodes).intersection(g) for g in self._members if len(g) > 1]
-        return any(nx.ancestors(self._graph, name) & group for group in groups for name in group)
+def _heights(edges: Tensor, target: int) -> Tensor:
+    """Return the longest path from each node to ``target``, or -1 if there is none."""
+    edges, heights = edges.float(), torch.full(edges.shape[:2], -1)
+    frontier, length = torch.zeros_like(edges[:, :1]), 0
+    frontier[..., target] = 1
+    while frontier.any():
+        heights[frontier[:, 0] > 0] = length
+        frontier, length = (frontier @ edges).sign(), length + 1
+    return heights
 
-    def slopes(self, coalitions: Tensor) -> Tensor:
-        """Return the effect of each held feature on the target, ``(features, coalitions)``."""
-        held = coalitions[self.owners]
-        passes = self.weights.new_ones(len(self.nodes), coalitions.shape[1])
-        passes[self.features] = (~held).double()
-        if self.marginal:
-            passes[self._blockers] = 0
-        reach = torch.zeros_like(passes)
-        reach[-1] = 1
-        for node in reversed(range(len(self.nodes))):
-            (parents,) = self.weights[node].nonzero(as_tuple=True)
-            reach[parents] += self.weights[node, parents, None] * (reach[node] * passes[node])
-        return reach[self.features] * held
+
+class LinearEffects(Exact):
+    """E[target | do(coalition)] in one model, for the orderings and groups with no closed form."""
+
+    def __init__(self, system: LinearSystems) -> None:
+        order, self._weights, self._base = system.order[0], system.weights[0], system.means[0, -1]
+        self._owners, self.relevant = system.owners[order], system.ancestors[0]
+        self._deviations = system.data[order].T - system.means[0]
+        self.batch_draws = max(32, 2**21 // len(order))
 
     def exactly(self, coalitions: Tensor, rows: Tensor) -> Tensor:
-        return (self.base + self.deviations[rows] @ self.slopes(coalitions))[..., None]
+        held = torch.cat([coalitions, torch.zeros_like(coalitions[:1])])[self._owners]
+        reach = torch.zeros(held.shape, dtype=torch.float64)
+        reach[-1] = 1
+        for node in reversed(range(len(held))):
+            (parents,) = self._weights[node].nonzero(as_tuple=True)
+            reach[parents] += self._weights[node, parents, None] * (reach[node] * ~held[node])
+        return (self._base + self._deviations[rows] @ (reach * held))[..., None]

@@ -15,7 +15,7 @@ from ppshap.programs import families
 from ppshap.programs.circuit import Check
 from ppshap.programs.handlers import Statement
 from ppshap.programs.program import Visitor
-from ppshap.programs.quantiles import normal_quantile
+from ppshap.programs.quantiles import normal_cdf, normal_quantile
 from ppshap.programs.simulator import Simulator
 from ppshap.programs.trace import Trace
 from ppshap.tapes.tape import Plan, Slot, Values
@@ -58,10 +58,6 @@ class _Particles:
         self.through_uniforms = torch.ones(len(self.sites), dtype=torch.bool)
 
 
-def _uniform(z: Tensor) -> Tensor:
-    return (torch.erfc(-z / 2**0.5) / 2).clamp(2.0**-53, 1 - 2.0**-53)
-
-
 class ParticleReplay(_Particles):
     """All particles at once, on the tape."""
 
@@ -98,7 +94,7 @@ class ParticleReplay(_Particles):
         values = dict(circuit.tape.constants)
         for slot, uniform, columns, shape in self._inputs:
             own = by_dimension[columns].permute(1, 2, 0).reshape(*z.shape[:2], *shape)
-            values[slot] = _uniform(own) if uniform else own
+            values[slot] = normal_cdf(own) if uniform else own
         for name, slot in circuit.parameters.items():
             values[slot] = self.simulator.draws[name][cases.posterior_draws, None]
         masks = dict(zip(self.features, cases.held.T[..., None], strict=True))
@@ -131,6 +127,8 @@ class ParticleLoop(_Particles):
                 "The observational payoff infers a model's noise, so it has to see all of it. "
                 f"{simulator.unseen} Draw with pyro.sample, and compute in plain torch."
             )
+        sites = simulator.statements
+        self._has_mass = {name: families.has_mass(sites[name].distribution) for name in features}
         noise = trace.circuit([]).noise_sizes(range(len(trace.tape.steps)))
         super().__init__(simulator, target, features, noise | {_OTHER_NOISE: 1})
 
@@ -153,6 +151,8 @@ class ParticleLoop(_Particles):
 
         def score(at: tuple[int, int], site: Statement, natural: Tensor) -> None:
             if site.name in row:
+                if families.has_mass(site.distribution) != self._has_mass[site.name]:
+                    raise families.mixed_measures(site.name)
                 log_p = families.log_density(site.distribution, row[site.name], natural)
                 densities[site.name][at] = log_p.detach()
 
@@ -178,7 +178,7 @@ class _OneParticle:
     """A particle as noise. One of its numbers seeds whatever the recorded run did not need."""
 
     def __init__(self, columns: dict[Hashable, slice], z: Tensor) -> None:
-        self._columns, self._uniforms = columns, _uniform(z)[None]
+        self._columns, self._uniforms = columns, normal_cdf(z)[None]
 
     def uniform(self, name: Hashable, size: int) -> Tensor:
         own = self._uniforms[:, self._columns.get(name, slice(0))]

@@ -1,8 +1,9 @@
 """What is explained: a site's outcome, or a function's prediction."""
 
 import copy
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from ppshap.errors import listing
+from ppshap.models.columns import Column
+from ppshap.models.mechanisms import Equation
+from ppshap.payoffs.predictors import Adapter
 from ppshap.programs import families
 from ppshap.programs.handlers import Statement
 from ppshap.programs.simulator import Simulator
@@ -64,60 +68,65 @@ class Outcome:
 
 
 class Predictor:
-    """A function of the features. It gets a DataFrame; a torch module gets a tensor.
+    """A function of the features.
 
     Args:
         table: The rows to explain, with their columns in the order that the function expects.
 
     Attributes:
+        predictions: For those rows, ``(rows, outputs)``.
         output_shape: That of one prediction.
     """
 
-    def __init__(self, function: Any, table: pd.DataFrame) -> None:
-        self.function, self.labels, self._dtypes = function, list(table), list(table.dtypes)
-        self.name = getattr(function, "__name__", type(function).__name__)
-        self.sites = [str(label) for label in self.labels]
-        self._whole: set[str] = set()
-        first = self.predict(table.reset_index(drop=True).copy())
+    def __init__(self, adapter: Adapter, table: pd.DataFrame) -> None:
+        self.adapter, self.name, self._table = adapter, adapter.name, table
+        self.labels, self.sites = list(table), [str(label) for label in table]
+        self._decoders: dict[str, Callable[[np.ndarray], Any]] = {}
+        first = adapter(table.reset_index(drop=True).copy())
         self.output_shape = tuple(first.shape[1:]) if first[0].numel() > 1 else ()
-        check_finite(self, first.reshape(len(table), 1, -1), table.index, torch.arange(len(table)))
+        self.predictions = first.reshape(len(table), -1)
+        check_finite(self, self.predictions[:, None], table.index, torch.arange(len(table)))
 
     def on_sites(self, simulator: Simulator) -> "Predictor":
-        """Return this predictor for one program, whose discrete features get their dtypes back."""
+        """Return this predictor for one program, whose discrete features get the rows' dtypes."""
         bound = copy.copy(self)
-        bound._whole = set()
-        for name in self.sites:
-            natural, support = (
-                simulator.naturals[name],
-                families.support(simulator.statements[name].distribution),
-            )
+        bound._decoders = {}
+        for name, dtype in zip(self.sites, self._table.dtypes, strict=True):
+            natural, d = simulator.naturals[name], simulator.statements[name].distribution
             if natural.dim():
                 raise ValueError(
                     f"A predictor takes one number per feature, but {name!r} is a vector."
                 )
-            if not natural.is_floating_point() or (support and support.is_discrete):
-                bound._whole.add(name)
+            if not natural.is_floating_point() or getattr(
+                families.support(d), "is_discrete", False
+            ):
+                bound._decoders[name] = partial(_restored, dtype=dtype)
         return bound
 
-    def predict(self, table: pd.DataFrame) -> Tensor:
-        if isinstance(self.function, torch.nn.Module):
-            weights = next(self.function.parameters(), torch.zeros((), dtype=torch.float64))
-            inputs = torch.tensor(table.to_numpy(np.float64), device=weights.device)
-            with torch.no_grad():
-                result = self.function(inputs.to(weights.dtype))
-        else:
-            result = self.function(table)
-        array = np.asarray(result.numpy(force=True) if isinstance(result, Tensor) else result)
-        if array.dtype.kind not in "biuf" or array.shape[:1] != (len(table),):
-            raise TypeError(
-                f"The target {self.name} must return a number or a vector for each of the "
-                f"{len(table)} rows it is given, but returned {array.dtype} of shape {array.shape}."
-            )
-        return torch.tensor(np.ascontiguousarray(array), dtype=torch.float64)
+    def on_columns(self, columns: Mapping[str, Column]) -> "Predictor":
+        """Return this predictor for a fitted model, whose features get the table's dtypes."""
+        bound = copy.copy(self)
+        bound._decoders = self._decoders | {name: own.decode for name, own in columns.items()}
+        return bound
 
-    def on_columns(self, columns: Mapping[Hashable, Any], shape: Sequence[int]) -> Tensor:
+    @cached_property
+    def equation(self) -> Equation | None:
+        """The predictor as a linear function, if it is of a linear kind and behaves as one."""
+        if self.output_shape or not self.adapter.may_be_affine:
+            return None
+        rows = torch.tensor(self._table.to_numpy(np.float64, copy=True))
+        # Steps this long swamp the intercept's rounding, and would show any curve.
+        steps = 2.0**20 * torch.where(rows.abs().amax(0) > 0, rows.abs().amax(0), 1.0)
+        points = torch.cat([torch.zeros(1, len(steps)), steps.diag(), -steps[None]])
+        at_zero, *moved, opposite = self(list(points.T[..., None]))[:, 0, 0]
+        gains = torch.stack(moved) - at_zero
+        if not abs(opposite - at_zero + gains.sum()) <= 1e-5 * gains.abs().sum():
+            return None
+        return Equation(tuple(self.sites), tuple((gains / steps).tolist()), float(at_zero), 0.0)
+
+    def predict(self, columns: Mapping[Hashable, Any], shape: Sequence[int]) -> Tensor:
         """Predict for flat ``columns`` that stand for ``(rows, draws)``."""
-        return self.predict(pd.DataFrame(columns)).reshape(*shape, -1)
+        return self.adapter(pd.DataFrame(columns)).reshape(*shape, -1)
 
     def read(self, statement: Statement, natural: Tensor, held: Tensor | None) -> dict[str, Tensor]:
         return {}
@@ -130,10 +139,10 @@ class Predictor:
 
     def __call__(self, values: Sequence[Tensor]) -> Tensor:
         values, columns = torch.broadcast_tensors(*values), {}
-        for label, dtype, value in zip(self.labels, self._dtypes, values, strict=True):
+        for label, name, value in zip(self.labels, self.sites, values, strict=True):
             column = value.flatten().numpy(force=True)
-            columns[label] = _restored(column, dtype) if str(label) in self._whole else column
-        return self.on_columns(columns, values[0].shape)
+            columns[label] = self._decoders[name](column) if name in self._decoders else column
+        return self.predict(columns, values[0].shape)
 
     def complaint(self, occasion: str) -> str:
         return f"The target {self.name} returns NaN or infinity {occasion}."

@@ -77,7 +77,50 @@ def probabilities(d: Any) -> Tensor | None:
         return torch.stack([1 - d.probs, d.probs])
     if _sampler(d.__class__) is _categorical:
         return d.probs
-    return d.log_prob(d.enumerate_support()).exp() if isinstance(d, core.Binomial) else None
+    return (
+        _binomial_log_mass(d, d.enumerate_support()).exp() if isinstance(d, core.Binomial) else None
+    )
+
+
+def _binomial_log_mass(d: Any, value: Tensor) -> Tensor:
+    n, p = d.total_count, d.probs
+    ways = (n + 1).lgamma() - (value + 1).lgamma() - (n - value + 1).lgamma()
+    return ways + value.xlogy(p) + (n - value).xlogy(1 - p)
+
+
+def has_mass(d: Any) -> bool:
+    """Say whether ``log_prob`` is the log of a probability, and not of a density."""
+    return isinstance(unwrap(d), dist.Delta) or bool((own := support(d)) and own.is_discrete)
+
+
+def mixed_measures(name: str) -> ValueError:
+    return ValueError(
+        f"{name!r} has a density in some runs and single values with positive probability in "
+        "others, which cannot be compared when conditioning on it. For exact zeros, use "
+        "ZeroInflatedDistribution."
+    )
+
+
+def same_value(a: Tensor, b: Tensor) -> Tensor:
+    """Compare values of a discrete site, which arithmetic on fractions may have rounded."""
+    if not b.is_floating_point():
+        return a == b
+    return (a == b) | (((a - b).abs() <= 3e-7 * b.abs()) & (b != b.round()))
+
+
+def inside(d: Any, value: Tensor) -> Tensor:
+    """Say, for each event, whether ``d`` can take ``value``."""
+    d = unwrap(d)
+    constraint = support(d)
+    allowed = constraint.check(value) if constraint else torch.tensor(True)
+    if isinstance(d, dist.ZeroInflatedDistribution):
+        return allowed | (value == 0)
+    # A shifted or scaled distribution claims the whole line.
+    if isinstance(d, core.TransformedDistribution) and all(t.bijective for t in d.transforms):
+        for transform in reversed(d.transforms):
+            value = transform.inv(value)
+        return allowed.all() & inside(d.base_dist, value).all()
+    return allowed
 
 
 def log_density(d: Any, value: Tensor, natural: Tensor) -> Tensor:
@@ -88,19 +131,28 @@ def log_density(d: Any, value: Tensor, natural: Tensor) -> Tensor:
     """
     d = unwrap(d)
     if isinstance(d, dist.Delta):
-        return (value == natural).all().double().log()
-    constraint = support(d)
-    if constraint is None or constraint is constraints.real:
+        return same_value(value, natural).all().double().log()
+    if _sampler(d.__class__) is _SAMPLERS[core.Normal]:
         return _total(d.log_prob(value))
-    inside = constraint.check(value).all()
-    value = torch.where(inside, value, natural)
+    possible = inside(d, value).all()
+    return torch.where(
+        possible, _total(_log_prob(d, torch.where(possible, value, natural))), -torch.inf
+    )
+
+
+def _log_prob(d: Any, value: Tensor) -> Tensor:
+    by_probs = vars(d).get("_param") is vars(d).get("probs", ())
     if _sampler(d.__class__) is _categorical:
-        log_p = d.probs.gather(-1, value[..., None]).log()
-    elif _sampler(d.__class__) is _SAMPLERS[core.Bernoulli] and d._param is vars(d).get("probs"):
-        log_p = torch.where(value > 0, d.probs, 1 - d.probs).log()
-    else:
-        log_p = d.log_prob(value)
-    return torch.where(inside, _total(log_p), -torch.inf)
+        return d.probs.gather(-1, value[..., None]).log()
+    if _sampler(d.__class__) is _SAMPLERS[core.Bernoulli] and by_probs:
+        return torch.where(value > 0, d.probs, 1 - d.probs).log()
+    if isinstance(d, core.Binomial) and by_probs:
+        return _binomial_log_mass(d, value)
+    if isinstance(d, dist.ZeroInflatedDistribution) and not has_mass(d.base_dist):
+        # Against a probability, any density counts for nothing.
+        elsewhere = d.base_dist.log_prob(torch.where(value == 0, d.base_dist.mean, value))
+        return torch.where(value == 0, d.gate.log(), (-d.gate).log1p() + elsewhere)
+    return d.log_prob(value)
 
 
 def _total(values: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from ppshap.tapes.batching import elementwise
 Array = NDArray[np.float64]
 
 
-def _from_numpy(function: Callable[..., Array]) -> Callable[..., Tensor]:
+def from_numpy(function: Callable[..., Array]) -> Callable[..., Tensor]:
     """Make a NumPy function look to a tape like a single torch operation."""
 
     @wraps(function)
@@ -23,7 +23,7 @@ def _from_numpy(function: Callable[..., Array]) -> Callable[..., Tensor]:
         broadcast = torch.broadcast_tensors(*tensors)
         with np.errstate(all="ignore"):
             result = function(*(t.double().flatten().numpy(force=True) for t in broadcast))
-        shaped = torch.from_numpy(result).view(broadcast[0].shape)
+        shaped = torch.tensor(result).view(broadcast[0].shape)
         return shaped.to(broadcast[0].device, torch.get_default_dtype())
 
     return elementwise(wrap_torch_function(lambda *tensors: tensors)(on_tensors))
@@ -35,29 +35,34 @@ def normal_quantile(u: Tensor) -> Tensor:
     return (2 * u - 1).erfinv() * 2**0.5
 
 
-@_from_numpy
+def normal_cdf(z: Tensor) -> Tensor:
+    """Invert `normal_quantile`, stopping short of 0 and 1."""
+    return (torch.erfc(-z / 2**0.5) / 2).clamp(2.0**-53, 1 - 2.0**-53)
+
+
+@from_numpy
 def gamma_quantile(u: Array, concentration: Array) -> Array:
     return np.maximum(special.gammaincinv(concentration, u), np.finfo(np.float64).tiny)
 
 
-@_from_numpy
+@from_numpy
 def beta_quantile(u: Array, alpha: Array, beta: Array) -> Array:
     limits = np.finfo(np.float64)
     return special.betaincinv(alpha, beta, u).clip(limits.tiny, 1 - limits.epsneg)
 
 
-@_from_numpy
+@from_numpy
 def student_quantile(u: Array, df: Array) -> Array:
     return special.stdtrit(df, u)
 
 
-@_from_numpy
+@from_numpy
 def poisson_quantile(u: Array, rate: Array) -> Array:
     guess = _skewed_normal_quantile(u, rate, rate, 1.0)
     return _least_count(u, guess, lambda k, at: special.pdtr(k, rate[at]))
 
 
-@_from_numpy
+@from_numpy
 def binomial_quantile(u: Array, n: Array, p: Array) -> Array:
     def cdf(k: Array, at: NDArray[np.intp]) -> Array:
         return np.where(k < n[at], special.betainc(n[at] - k, k + 1, 1 - p[at]), 1.0)
@@ -66,7 +71,7 @@ def binomial_quantile(u: Array, n: Array, p: Array) -> Array:
     return _least_count(u, np.minimum(guess, n), cdf)
 
 
-@_from_numpy
+@from_numpy
 def negative_binomial_quantile(u: Array, n: Array, p: Array) -> Array:
     mean = n * p / (1 - p)
     guess = _skewed_normal_quantile(u, mean, mean / (1 - p), (1 + p) / (1 - p))

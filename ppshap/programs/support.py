@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 import torch
+from pyro.distributions import ZeroInflatedDistribution
 from torch import Tensor
 
 from ppshap.errors import listing
@@ -42,6 +43,9 @@ def check_support(
         other_runs: Maps a row to the site's distribution in further runs, some at that row.
     """
     support = families.support(distribution)
+    inner = families.unwrap(distribution)
+    if isinstance(inner, ZeroInflatedDistribution) and not families.has_mass(inner):
+        held = torch.where(held == 0, inner.base_dist.mean, held)  # its support leaves out zero
     if support is None or (inside := _by_row(_inside(support, held))).all():
         return
     others = [families.support(d) for d in other_runs(int(inside.int().argmin()))]

@@ -25,13 +25,14 @@ def unseen_work(run: Callable[[], Any]) -> Obstacle | None:
         if is_users(frame) or frame.f_code.co_name == "rvs":  # SciPy's hold their generator
             frames.append(frame)
 
-    states = []
-    for _ in range(2):
+    def states_after_run() -> set[bytes]:
         frames.clear()
         with _stepping(collect):
             run()
-        states.append(_states(frames))
-    if states[0] != states[1]:
+        return _states(frames)
+
+    # The first run may import modules that have generators of their own.
+    if states_after_run() != (second := states_after_run()) and second != states_after_run():
         return Obstacle("draws random numbers outside pyro.sample", _first_random_line(run))
     for frame in frames:
         if any(issubclass(type(value), _SCRIPTS) for value in _visible(frame)):

@@ -25,11 +25,13 @@ def compute(
     distinct = list(dict.fromkeys(methods))  # a model listed twice is computed once
     position = {method: i for i, method in enumerate(distinct)}
     which = [position[method] for method in methods]
-    merged = weights.new_zeros(len(distinct)).index_add(0, torch.tensor(which), weights)
-    variants = torch.tensor([len(method.variants) or 1 for method in methods])
-    model_weights = (weights / variants).repeat_interleave(variants)
+    merged = model_weights = weights  # as they stand, for one stack of linear models
+    if len(methods) == len(weights):
+        merged = weights.new_zeros(len(distinct)).index_add(0, torch.tensor(which), weights)
+        variants = torch.tensor([len(method.variants) or 1 for method in methods])
+        model_weights = (weights / variants).repeat_interleave(variants)
 
-    per_row = len(model_weights) * (len(methods[0].ancestors) + 2) * _outputs(methods)
+    per_row = len(model_weights) * (methods[0].ancestors.shape[-1] + 2) * _outputs(methods)
     per_row *= 1 if all(callable(method.source) for method in methods) else REPLICATES
     blocks = []
     unconverged: dict[float, float] = {}

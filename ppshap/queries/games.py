@@ -9,10 +9,9 @@ from typing import Any
 import pandas as pd
 import torch
 
-from ppshap.errors import check_known, listing
+from ppshap.errors import check_known, check_unique, listing
 from ppshap.orderings.choices import resolve
 from ppshap.orderings.players import Players
-from ppshap.queries.rows import check_unique
 
 MAX_COALITIONS = 2**20
 
@@ -34,7 +33,7 @@ def shapley(
     check_unique([str(label) for label in labels], "players")
     if not labels:
         raise ValueError("players is empty.")
-    worth = _lookup(game, labels) if isinstance(game, Mapping) else game
+    worth = _lookup(game, labels) if isinstance(game, Mapping | pd.Series) else game
     everyone = torch.ones(len(labels), dtype=torch.bool)
     table = resolve(orderings, Players.of(labels), None, None).table(everyone, MAX_COALITIONS)
     if table is None:
@@ -64,7 +63,7 @@ def _lookup(
             raise TypeError(f"A game's keys are frozensets of players, not {key!r}.")
         for player in key:
             check_known(player, players, "member of a coalition,", "a player")
-        if payoffs.setdefault(frozenset(key), payoff) is not payoff:
+        if payoffs.setdefault(frozenset(key), payoff) != payoff and payoff == payoff:
             raise ValueError(f"The game has two payoffs for {_shown(frozenset(key))}.")
 
     def worth(coalition: frozenset[Any]) -> float:

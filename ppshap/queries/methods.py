@@ -1,13 +1,11 @@
-"""Choosing, for one model, the fastest way to the answer that is known to be right."""
+"""Choosing, for each model, the fastest way to the answer that is known to be right."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import networkx as nx
-import pandas as pd
-import torch
 from torch import Tensor
 
 from ppshap.errors import check_known
@@ -16,68 +14,39 @@ from ppshap.estimators.estimate import Estimate
 from ppshap.estimators.game import Game
 from ppshap.estimators.linear import linear_estimate
 from ppshap.estimators.tails import refuse_if_heavy
-from ppshap.graphs.separation import Separation
 from ppshap.models.background import Background
+from ppshap.models.chain import ChainModel
+from ppshap.models.columns import Column
 from ppshap.models.linear import LinearSEM
+from ppshap.models.structural import StructuralModel
 from ppshap.orderings import choices
-from ppshap.orderings.players import Players
 from ppshap.orderings.stages import Orderings
 from ppshap.payoffs.background import BackgroundPrediction
+from ppshap.payoffs.chain import ChainPayoff, LinearChainPayoff
 from ppshap.payoffs.conditioned import Conditioned
 from ppshap.payoffs.discrete import DiscreteNetwork
 from ppshap.payoffs.gaussian import GaussianOutcome, GaussianPrediction
-from ppshap.payoffs.linear import LinearEffects
+from ppshap.payoffs.linear import LinearEffects, LinearSystems
 from ppshap.payoffs.looped import Looped
 from ppshap.payoffs.payoff import Exact, Payoff
 from ppshap.payoffs.replayed import Replayed
 from ppshap.payoffs.simulated import Simulated
-from ppshap.payoffs.targets import Outcome, Predictor, Target
+from ppshap.payoffs.targets import Outcome, Predictor
 from ppshap.programs.simulator import Simulator
-from ppshap.queries.rows import check_complete, numbers
+from ppshap.queries.question import Question
 from ppshap.tapes.obstacles import Obstacle
 
-
-@dataclass(frozen=True)
-class Question:
-    """What is asked of every model alike."""
-
-    table: pd.DataFrame
-    players: Players
-    target: Target
-    payoff: str
-    orderings: Any
-    tolerance: float
-
-    @cached_property
-    def columns(self) -> Mapping[str, Tensor]:
-        return numbers(self.table)
-
-    @property
-    def site(self) -> str | None:
-        return self.target.name if isinstance(self.target, Outcome) else None
-
-    def game_plan(self, graph: nx.DiGraph | None) -> tuple[Orderings, Players]:
-        """Return the orderings on a model's graph, and the players less what cannot matter."""
-        orderings = choices.resolve(self.orderings, self.players, graph, self.site)
-        idle = set(orderings.inert)
-        if graph and self.site and self.payoff == "observational":
-            reachable = Separation(graph).reachable(self.site, self.players.features)
-            idle.update((~self.players.holding(reachable)).nonzero()[0].tolist())
-        return orderings, self.players.without(idle)
-
-    def ancestors(self, graph: nx.DiGraph | None) -> Tensor:
-        """Return which players can affect the target; NaN if that cannot be established."""
-        if self.site and graph:
-            return torch.from_numpy(self.players.holding(nx.ancestors(graph, self.site)))
-        return torch.full((len(self.players),), torch.nan if self.site else 1.0)
+_PREDICTION = "\0 prediction"
+_MAX_STACKED = 2**26  # numbers in the matrices of linear models that are solved together
 
 
 @dataclass(frozen=True, eq=False)
 class Method:
-    """How one model is explained.
+    """How one model is explained, or a whole stack of linear ones.
 
     Attributes:
         source: A game to sample, or a function from row positions to the exact answer.
+        ancestors: Which players can affect the target, ``(players,)`` or ``(models, players)``.
         obstacle: Why the model runs one draw at a time, if it does.
         variants: The game at each posterior draw, if there are any.
     """
@@ -90,24 +59,50 @@ class Method:
     variants: Sequence[Game] = ()
 
 
-def needs_running(model: Any, payoff: str, predicts: bool, has_draws: bool) -> bool:
-    """Say whether ``model`` has to be treated as a general Pyro program."""
+def needs_running(model: Any, has_draws: bool) -> bool:
+    """Say whether ``model`` is sure to be treated as a general Pyro program."""
+    if isinstance(model, Background):
+        return False
     # A subclass may run differently from what its coefficients say.
-    if type(model) is LinearSEM and not has_draws:
-        return predicts and payoff != "observational"
-    return not isinstance(model, Background)
+    return has_draws or not (type(model) is LinearSEM or isinstance(model, ChainModel))
+
+
+def columns_of(model: Any) -> Mapping[str, Column]:
+    """Return the columns that a model was fitted on, if it was."""
+    model = model.program.model if isinstance(model, Simulator) else model
+    return model.columns if isinstance(model, StructuralModel | ChainModel) else {}
 
 
 def choose(model: Any, question: Question) -> Method:
-    if isinstance(model, Simulator):
-        method = _for_program(model, question)
-    elif isinstance(model, Background):
+    if isinstance(model, Background):
         method = _for_background(model, question)
+    elif isinstance(model, Simulator):
+        method = _for_program(model, question)
+    elif isinstance(model, ChainModel):
+        method = _for_chain(model, question)
     else:
         method = _for_linear(model, question)
     if isinstance(question.target, Predictor):
         return replace(method, output_shape=question.target.output_shape)
     return method
+
+
+def stacked(models: Sequence[Any], question: Question) -> Method | None:
+    """Return one closed form for all of ``models``, if they are linear on the same nodes."""
+    first, players = models[0], question.players
+    if not all(
+        type(m) is LinearSEM and m.mechanisms.keys() == first.mechanisms.keys() for m in models
+    ):
+        return None
+    plain = (
+        len(players) == len(players.features) and choices.describe(question.orderings) == "uniform"
+    )
+    small = len(models) * len(first.mechanisms) ** 2 <= _MAX_STACKED
+    solvable = question.payoff != "observational" and _is_affine(question)
+    if len(models) == 1 or not (plain and small and solvable):
+        return None
+    _check_nodes(first, question)
+    return _closed_form(_systems(models, question), question)
 
 
 def _method(kind: str, payoff: Payoff, orderings: Orderings, ancestors: Tensor) -> Method:
@@ -121,9 +116,9 @@ def _method(kind: str, payoff: Payoff, orderings: Orderings, ancestors: Tensor) 
 
 def _for_program(simulator: Simulator, question: Question) -> Method:
     target, observational = question.target, question.payoff == "observational"
-    simulator.hold(question.columns, question.table.index)
+    simulator.hold(question.numbers(columns_of(simulator)), question.table.index)
     if isinstance(target, Predictor):
-        target = target.on_sites(simulator)
+        target = target.on_sites(simulator).on_columns(columns_of(simulator))
     needs_graph = observational or choices.uses_graph(question.orderings)
     graph = simulator.graph if needs_graph else None
     orderings, players = question.game_plan(graph)
@@ -152,33 +147,99 @@ def _for_program(simulator: Simulator, question: Question) -> Method:
         draws = range(simulator.draw_count)
         method = replace(method, variants=[Game(payoff.given(d), orderings) for d in draws])
     if isinstance(target, Outcome):
-        example = target.pick(
-            simulator.statements[target.name], simulator.naturals[target.name], None
-        )
-        method = replace(method, output_shape=example.shape)
+        statement, natural = simulator.statements[target.name], simulator.naturals[target.name]
+        method = replace(method, output_shape=target.pick(statement, natural, None).shape)
     return replace(method, obstacle=obstacle)
 
 
-def _for_linear(model: LinearSEM, question: Question) -> Method:
-    target, columns = question.target, question.columns
+def _as_program(model: Any, question: Question) -> Method:
+    roles = dict.fromkeys([*question.players.features, *question.target.sites], "feature")
+    return _for_program(Simulator(model, roles, {}), question)
+
+
+def _check_nodes(model: LinearSEM | ChainModel, question: Question) -> Mapping[str, Tensor]:
+    """Raise unless the model has the target and the features; return the latter's values."""
+    nodes = model.mechanisms
     if question.site:
-        check_known(question.site, model.graph, "target", "a node of the model")
-    question.players.check_in(model.graph, "a node of the model")
+        check_known(question.site, nodes, "target", "a node of the model")
+    question.players.check_in(nodes, "a node of the model")
+    columns = question.numbers(model.columns)
     for name, column in columns.items():
         if column.dim() > 1:
             raise ValueError(f"{name!r} needs one number per row, not shape {column.shape[1:]}.")
+    return columns
+
+
+def _is_affine(question: Question) -> bool:
+    return isinstance(question.target, Outcome) or question.target.equation is not None
+
+
+def _with_target(model: LinearSEM, question: Question) -> tuple[LinearSEM, str]:
+    """Return the model and the node to explain. An affine predictor is one more node."""
+    if isinstance(question.target, Outcome):
+        return model, question.target.name
+    assert question.target.equation
+    return LinearSEM.of(
+        {**model.mechanisms, _PREDICTION: question.target.equation}, {}
+    ), _PREDICTION
+
+
+def _systems(models: Sequence[LinearSEM], question: Question) -> LinearSystems:
+    extended, targets = zip(*(_with_target(model, question) for model in models), strict=True)
+    return LinearSystems(
+        extended, targets[0], question.players, question.numbers(models[0].columns)
+    )
+
+
+def _closed_form(systems: LinearSystems, question: Question) -> Method:
+    source = partial(linear_estimate, systems, question.payoff == "marginal")
+    return Method("exact linear", source, systems.ancestors)
+
+
+def _for_linear(model: LinearSEM, question: Question) -> Method:
+    target, columns = question.target, _check_nodes(model, question)
+    observational = question.payoff == "observational"
+    if not observational and not _is_affine(question):
+        return _as_program(model, question)
     orderings, players = question.game_plan(model.graph)
     ancestors = question.ancestors(model.graph)
-    if isinstance(target, Predictor):
+    if isinstance(target, Predictor) and not _is_affine(question):
         prediction = GaussianPrediction(model, target, players, columns, question.table.index)
         return _method("Gaussian sampling", prediction, orderings, ancestors)
-    if question.payoff == "observational":
-        outcome = GaussianOutcome(model, target.name, players, columns)
+    if observational:
+        outcome = GaussianOutcome(*_with_target(model, question), players, columns)
         return _method("Gaussian", outcome, orderings, ancestors)
-    effects = LinearEffects(model, target.name, players, columns, question.payoff == "marginal")
-    if effects.marginal or (orderings.uniform and not effects.groups_share_paths):
-        return Method("exact linear", partial(linear_estimate, effects), ancestors)
-    return _method("linear", effects, orderings, ancestors)
+    system = _systems([model], question)
+    # A group's value is the sum of its members', unless one path meets it twice.
+    groups = [set(names) for names in players.members if len(names) > 1]
+    adds_up = not any(nx.ancestors(model.graph, name) & group for group in groups for name in group)
+    if question.payoff == "marginal" or (orderings.uniform and adds_up):
+        return _closed_form(system, question)
+    return _method("linear", LinearEffects(system), orderings, ancestors)
+
+
+def _for_chain(model: ChainModel, question: Question) -> Method:
+    target, columns, linear = question.target, _check_nodes(model, question), model.as_linear()
+    if question.payoff != "interventional":
+        if not linear and question.payoff == "observational":
+            raise ValueError(
+                'The observational payoff of a chain graph needs mechanisms="linear". It does not '
+                "depend on the causal story, so fit any DAG that has the same edges instead."
+            )
+        return _for_linear(linear, question) if linear else _as_program(model, question)
+    orderings, players = question.game_plan(model.graph)
+    shape: tuple[int, ...] = ()
+    if isinstance(target, Outcome):
+        shape = model.columns[target.name].output_shape
+    elif linear and target.equation:
+        model, target = model.with_sink(_PREDICTION, target.equation), Outcome(_PREDICTION)
+    else:
+        target = target.on_columns(model.columns)
+    kind = LinearChainPayoff if linear and isinstance(target, Outcome) else ChainPayoff
+    payoff = kind(model, target, players, columns, question.table.index)
+    name = "chain graph" if kind is LinearChainPayoff else "chain graph sampling"
+    ancestors = payoff.relevant if question.site else question.ancestors(None)
+    return replace(_method(name, payoff, orderings, ancestors), output_shape=shape)
 
 
 def _for_background(model: Background, question: Question) -> Method:
@@ -187,11 +248,6 @@ def _for_background(model: Background, question: Question) -> Method:
             'A Background has no causal model, so it needs payoff="marginal" and a function as '
             "the target."
         )
-    reference = model.table.rename(columns=str)
-    question.players.check_in(list(reference), "a column of the background")
-    reference = reference[question.target.sites]
-    check_complete(reference, "the background's row")
     orderings, players = question.game_plan(None)
-    reference = reference.set_axis(question.target.labels, axis=1)
-    payoff = BackgroundPrediction(question.target, players, question.table, reference)
+    payoff = BackgroundPrediction(question.target, players, model.beside(question.table))
     return _method("background", payoff, orderings, question.ancestors(None))

@@ -1,6 +1,5 @@
 """The rows to explain, from whichever form the user has them in."""
 
-from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence, Set
 from numbers import Real
 from typing import Any
@@ -11,7 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ppshap.errors import check_known, listing
+from ppshap.errors import check_complete, check_known, check_unique, not_finite
+from ppshap.models.columns import Column
 from ppshap.orderings.players import Players
 
 
@@ -75,15 +75,21 @@ def as_table(
     return table
 
 
-def check_complete(table: pd.DataFrame, place: str) -> None:
-    """Raise if a cell is missing or infinite, naming its column and rows."""
-    bad = table.isna().to_numpy()
-    floats = np.flatnonzero([dtype.kind == "f" for dtype in table.dtypes])
-    infinite = np.zeros_like(bad)
-    infinite[:, floats] = np.isinf(table.iloc[:, floats].to_numpy(np.float64, na_value=0.0))
-    for label, rows in zip(table.columns, (bad | infinite).T, strict=True):
-        if rows.any():
-            raise _not_finite(label, table.index[rows], place)
+def encoded(table: pd.DataFrame, columns: Mapping[str, Column]) -> pd.DataFrame:
+    """Return the table with each fitted column as its site holds it."""
+    if not columns:
+        return table
+    own = {k: columns[str(k)].encode(v) if str(k) in columns else v for k, v in table.items()}
+    return pd.DataFrame({label: series.array for label, series in own.items()}, table.index)
+
+
+def as_fitted(table: pd.DataFrame, columns: Mapping[str, Column]) -> pd.DataFrame:
+    """Return the table in the dtypes that a model was fitted on."""
+    table = encoded(table, columns).copy()
+    for label in table.columns:
+        if column := columns.get(str(label)):
+            table[label] = pd.Series(column.decode(table[label].to_numpy())).array
+    return table
 
 
 def numbers(table: pd.DataFrame) -> dict[str, Tensor]:
@@ -146,17 +152,5 @@ def _numbers(label: Hashable, column: pd.Series) -> NDArray[np.float64]:
         array = np.array(cells, dtype=np.float64)
     finite = np.isfinite(array).reshape(len(array), -1).all(1)
     if not finite.all():
-        raise _not_finite(label, column.index[~finite])
+        raise not_finite(label, column.index[~finite])
     return np.ascontiguousarray(array)
-
-
-def _not_finite(label: Hashable, rows: pd.Index, place: str = "row") -> ValueError:
-    return ValueError(
-        f"{label!r} is missing, NaN or infinite in {place} {listing(rows)}. Fill it in, drop the "
-        "row, or leave the column out so that it is averaged over."
-    )
-
-
-def check_unique(names: Sequence[str], place: str) -> None:
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"{place} has {listing(repeated)} more than once.")

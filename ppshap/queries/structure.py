@@ -1,30 +1,50 @@
 """Questions about a graph, or about the graph behind a table. Nodes are named by ``str(node)``."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import networkx as nx
 import pandas as pd
 
-from ppshap.errors import check_known
-from ppshap.graphs.acyclic import causal_order
+from ppshap.errors import check_complete, check_known, check_unique, listing
+from ppshap.graphs.equivalence import EquivalenceClass
+from ppshap.graphs.knowledge import Knowledge
+from ppshap.graphs.pattern import Pattern, causal_learn_graph
 from ppshap.graphs.pearl_verma import edge_frequencies, ordering_graph
 from ppshap.graphs.separation import Dependence, Separation
 from ppshap.graphs.testing import Tested
-from ppshap.models.candidates import Candidates
+from ppshap.models.candidates import Candidates, DrawnCandidates
+from ppshap.models.chain import ChainModel
 from ppshap.models.linear import LinearSEM
+from ppshap.models.structural import StructuralModel
 from ppshap.orderings.causal import ConsistentOrderings
 from ppshap.orderings.sparse import MarkovBlanket
 from ppshap.programs.isolation import isolated
 from ppshap.programs.simulator import Simulator
-from ppshap.queries.rows import check_complete, check_unique
+
+_MAX_DAGS = 2000
+
+
+def equivalence_class(graph: Any, knowledge: Knowledge | None = None) -> EquivalenceClass:
+    """Return the DAGs that a DAG or a partly directed graph stands for, and ``knowledge`` allows.
+
+    Args:
+        graph: A networkx graph, or a result of causal-learn's PC or GES.
+    """
+    pattern = Pattern.of(graph)
+    if pattern.latent:
+        raise ValueError(
+            f"A class needs every node measured, but {listing(pattern.latent)} is latent."
+        )
+    return EquivalenceClass(pattern, knowledge or Knowledge())
 
 
 def markov_blanket(graph_or_data: Any, target: Hashable, *, alpha: float = 0.01) -> MarkovBlanket:
     """Return the parents, children and spouses of ``target``. Pass the result as ``orderings``.
 
     Args:
-        graph_or_data: A networkx DAG, a Pyro model, or a DataFrame to run tests on.
+        graph_or_data: A networkx DAG, a Pyro model, or a DataFrame to run tests on. Those
+            see curves and products of two columns, but not effects on the spread alone.
         alpha: For a DataFrame, the chance of a false member, shared among its columns.
     """
     dependence = _dependence(graph_or_data, alpha)
@@ -38,11 +58,20 @@ def consistent_orderings(graphs: Any) -> ConsistentOrderings:
     Args:
         graphs: networkx DAGs or Pyro models: one, several, or `Candidates`.
     """
+    if isinstance(graphs, DrawnCandidates):
+        raise ValueError(
+            f"These candidates are {graphs.size:,} graphs; the limit is {_MAX_DAGS:,}."
+        )
     if isinstance(graphs, Candidates):
         graphs = [model for model, w in zip(graphs.models, graphs.weights, strict=True) if w]
-    elif isinstance(graphs, nx.Graph) or not isinstance(graphs, Iterable):
+    elif (
+        not isinstance(graphs, Iterable)
+        or isinstance(graphs, nx.Graph | EquivalenceClass)
+        or causal_learn_graph(graphs)
+    ):
         graphs = [graphs]
-    dags = [_dag(graph) for graph in (graphs.values() if isinstance(graphs, Mapping) else graphs)]
+    listed = graphs.values() if isinstance(graphs, Mapping) else graphs
+    dags = [dag for graph in listed for dag in _dags(graph)]
     if not dags:
         raise ValueError("consistent_orderings needs at least one graph.")
     return ConsistentOrderings(dags)
@@ -55,6 +84,8 @@ def pearl_verma_graph(
 
     Variables that ``ordering`` leaves out count as unmeasured.
     """
+    if isinstance(ordering, Set):
+        raise TypeError("ordering must be a list, since a set has no order.")
     dependence, names = _dependence(graph_or_data, alpha), [str(node) for node in ordering]
     check_unique(names, "The ordering")
     for name in names:
@@ -83,23 +114,31 @@ def average_graph(
 
 def _dependence(source: Any, alpha: float) -> Dependence:
     if not isinstance(source, pd.DataFrame):
-        return Separation(_dag(source))
+        return Separation(next(_dags(source, all_needed=False)))
     check_unique([str(label) for label in source], "The table")
     check_complete(source, "row")
     return Tested(source.rename(columns=str), alpha)
 
 
-def _dag(source: Any) -> nx.DiGraph:
-    if type(source) is LinearSEM:
-        return source.graph
+def _dags(source: Any, all_needed: bool = True) -> Iterator[nx.DiGraph]:
+    """Yield the DAGs that a graph or model stands for, with a node for each hidden confounder."""
+    if type(source) in (LinearSEM, StructuralModel, ChainModel):
+        return iter([source.graph])
     if callable(source):
-        return _traced(source)
-    if not isinstance(source, nx.DiGraph):
-        raise TypeError(f"Expected a networkx DiGraph or a model, not a {type(source).__name__}.")
-    check_unique([str(node) for node in source], "The graph")
-    graph = nx.relabel_nodes(nx.DiGraph(source), str)
-    causal_order(graph)
-    return graph
+        return iter([_traced(source)])
+    if not isinstance(source, EquivalenceClass):
+        pattern = Pattern.of(source)
+        if not pattern.edges["undirected"]:
+            dag = pattern.directed_part()
+            dag.add_nodes_from(pattern.latent, latent=True)
+            for a, b in pattern.edges["bidirected"]:
+                dag.add_node(cause := f"cause of {a} and {b}", latent=True)
+                dag.add_edges_from([(cause, a), (cause, b)])
+            return iter([dag])
+        source = EquivalenceClass(pattern, Knowledge())
+    if all_needed and source.size > _MAX_DAGS:
+        raise ValueError(f"The class has {source.size:,} DAGs, and the limit is {_MAX_DAGS:,}.")
+    return iter(source)
 
 
 def _traced(model: Any) -> nx.DiGraph:

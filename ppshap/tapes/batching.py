@@ -22,12 +22,11 @@ _ELEMENTWISE_NAMES = frozenset(
     rsub sigmoid sign silu sin sinh softplus sqrt square sub tan tanh true_divide xlogy xor
     """.split()  # noqa: SIM905
 )
-_elementwise_functions: set[Callable[..., Any]] = set()
 
 
 def elementwise(function: F) -> F:
     """Declare that ``function`` acts on each element of its broadcast arguments alone."""
-    _elementwise_functions.add(function)
+    vars(function)["is_elementwise"] = True
     return function
 
 
@@ -35,7 +34,7 @@ def is_elementwise(function: Callable[..., Any], arguments: int) -> bool:
     name = function.__name__.strip("_")
     if name == "where":
         return arguments == 3
-    return name in _ELEMENTWISE_NAMES or function in _elementwise_functions
+    return name in _ELEMENTWISE_NAMES or hasattr(function, "is_elementwise")
 
 
 def map_nested(function: Callable[[Any], Any], nested: Any) -> Any:

@@ -1,0 +1,48 @@
+"""Telling a file's format from its text."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import networkx as nx
+
+from ppshap.files import arrows, gml, tables, tetrad
+from ppshap.graphs.acyclic import causal_order
+from ppshap.graphs.pattern import Pattern
+
+MAX_BYTES, MAX_LINES = 2_000_000, 100_000
+
+_FORMATS: list[tuple[str, Callable[[str], Pattern]]] = [
+    (r"^[ \t]*graph[ \t]+(nodes|edges)[ \t]*:", tetrad.read),
+    (r"\A(?:\s|(?:#|creator\b|version\b).*)*+graph\s*\[", gml.read),
+    (r"^[ \t]*(strict[ \t]+)?(p?dag|[mp]ag|(di)?graph)\b[^\n,;{]*+\s*+\{", arrows.read),
+    (r"^[^\n,;\t]*[^\n,;\t <-] *(->|<-|--|@-|-@|o-[>o-])", arrows.read),
+]
+
+
+def read_graph(path: str | os.PathLike[str]) -> nx.DiGraph:
+    """Read DAGitty, Tetrad text, DOT, GML, or a CSV edge list or adjacency table, in UTF-8.
+
+    Each arc has a ``kind``. An "undirected" or "bidirected" edge is an arc each way. Nodes that
+    the file marks as unmeasured have ``latent=True``.
+    """
+    path = Path(path)
+    if (size := path.stat().st_size) > MAX_BYTES:
+        raise ValueError(f"{path.name} has {size:,} bytes, and the limit is {MAX_BYTES:,}.")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        if "\0" in text:
+            raise UnicodeError
+        if (lines := text.count("\n")) > MAX_LINES:
+            raise ValueError(f"It has {lines:,} lines, and the limit is {MAX_LINES:,}.")
+        readers = (read for sign, read in _FORMATS if re.search(sign, text, re.I | re.M))
+        pattern = next(readers, tables.read)(text)
+        if not pattern.nodes:
+            raise ValueError("It has no nodes.")
+        causal_order(pattern.directed_part())
+        return pattern.to_networkx()
+    except UnicodeError:
+        raise ValueError(f"{path.name} is not UTF-8 text. Save it again as UTF-8.") from None
+    except ValueError as error:
+        raise ValueError(f"Cannot read {path.name}. {error}") from None

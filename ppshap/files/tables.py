@@ -1,0 +1,149 @@
+"""Edge lists and adjacency tables, as spreadsheets save them."""
+
+import csv
+import io
+import math
+
+from ppshap.errors import check_unique
+from ppshap.files.lines import MARK, add_edge, ends_of, on_line
+from ppshap.graphs.pattern import Pattern
+
+Row = tuple[int, list[str]]  # a line number and its cells
+
+_MAX_TITLE_LINES = 10
+_CAUSES = ("cause", "from", "source", "parent", "src", "tail", "node1")
+_EFFECTS = ("effect", "to", "target", "child", "dst", "head", "node2")
+_KINDS = ("kind", "type", "edge", "edgetype", "interaction", "direction", "mark", "e")
+_STRENGTHS = ("weight", "score", "strength", "value", "probability")
+_WORDS = {"directed": "->", "undirected": "--", "bidirected": "<->", "": "->"}
+_ANSWERS = {"": 0, "-": 0, "false": 0, "no": 0, "true": 1, "yes": 1, "x": 1}
+
+
+def read(text: str) -> Pattern:
+    rows = max((_rows(text, separator) for separator in "\t;,"), key=_wide_rows)
+    if not _wide_rows(rows):
+        rows = [(number, cells[0].split()) for number, cells in rows]
+    for start in range(min(len(rows), _MAX_TITLE_LINES)):
+        table = _without_blank_columns(rows[start:])
+        while not table[0][1][-1]:  # R's header has no corner, so it ends a cell early
+            table[0][1].pop()
+        header = ["".join(filter(str.isalnum, cell.lower())) for cell in table[0][1]]
+        if _is_matrix(table):
+            pattern = _matrix(table)
+        elif set(header) & set(_CAUSES) and set(header) & set(_EFFECTS):
+            pattern = _edge_list(table[1:], header)
+        else:
+            continue
+        for number, cells in rows[:start]:  # titles, unless they speak of a node
+            if pattern.nodes.keys() & cells:
+                raise ValueError(f"Line {number}: {cells[:8]} stands above the header.")
+        return pattern
+    titles = next((i for i, (_, cells) in enumerate(rows) if sum(map(bool, cells)) > 1), 0)
+    return _without_header(_without_blank_columns(rows[titles:]))
+
+
+def _rows(text: str, separator: str) -> list[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    try:
+        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise ValueError(f"Line {reader.line_num}: {error}.") from None
+    return [
+        (n, cells) for n, cells in rows if any(cells) and not cells[0].startswith(("# ", "sep="))
+    ]
+
+
+def _wide_rows(rows: list[Row]) -> int:
+    return sum(len(cells) > 1 for _, cells in rows)
+
+
+def _without_blank_columns(rows: list[Row]) -> list[Row]:
+    used = {i for _, cells in rows for i, cell in enumerate(cells) if cell}
+    return [(n, [cell for i, cell in enumerate(cells) if i in used]) for n, cells in rows]
+
+
+def _edge_list(rows: list[Row], header: list[str]) -> Pattern:
+    pattern = Pattern()
+    for number, cells in rows:
+        with on_line(number):
+            if any(cells[len(header) :]):
+                raise ValueError(f"It has {len(cells)} cells, but the header has {len(header)}.")
+            row = dict(zip(header, cells, strict=False))
+            cause, effect, kind, strength = (
+                next((row[word] for word in words if word in row), "")
+                for words in (_CAUSES, _EFFECTS, _KINDS, _STRENGTHS)
+            )
+            if not (cause and effect):
+                raise ValueError(f"An edge needs a cause and an effect, but it has {cells}.")
+            if strength and _number(strength) == 0:
+                raise ValueError(f"{cause} -> {effect} has weight 0. Delete it if it is no edge.")
+            add_edge(pattern, cause, effect, ends_of(_WORDS.get(kind.lower(), kind)))
+    return pattern
+
+
+def _without_header(rows: list[Row]) -> Pattern:
+    if not rows:
+        return Pattern()
+    number, first = rows[0]
+    marked = len(first) == 3 and MARK.fullmatch(first[1])
+    # A first line whose names occur nowhere else may as well be a header in other words.
+    if not marked and (
+        len(first) != 2 or not any(set(first) & set(cells) for _, cells in rows[1:])
+    ):
+        raise ValueError(
+            f"Line {number}: {first[:8]} is not understood. An edge list needs a header such as "
+            "cause,effect; an adjacency table needs the same names along its top and its side."
+        )
+    return _edge_list(rows, ["cause", "kind", "effect"] if marked else ["cause", "effect"])
+
+
+def _is_matrix(rows: list[Row]) -> bool:
+    (_, header), body = rows[0], rows[1:]
+    names = header[len(header) - len(body) :]
+    if len(header) - len(body) not in (0, 1) or not body:
+        return False
+    labelled = {name.casefold() for name in names} == {cells[0].casefold() for _, cells in body}
+    # Two lines of an edge list can look like the labels of a matrix, but are too short.
+    labelled = labelled and len(body[0][1]) > len(names) > 1
+    return labelled or (len(names) == len(header) and all(set(c) <= {"0", "1"} for _, c in body))
+
+
+def _matrix(rows: list[Row]) -> Pattern:
+    """Rows are causes and columns effects. An equal entry both ways is an undirected edge."""
+    (_, header), body = rows[0], rows[1:]
+    names = header[len(header) - len(body) :]
+    check_unique([name.casefold() for name in names], "The header")
+    spelt = {name.casefold(): name for name in names}
+    labelled = spelt.keys() == {cells[0].casefold() for _, cells in body}
+    entries: dict[tuple[str, str], tuple[int, float]] = {}
+    for name, (number, cells) in zip(names, body, strict=True):
+        with on_line(number):
+            cause, cells = (spelt[cells[0].casefold()], cells[1:]) if labelled else (name, cells)
+            if len(cells) != len(names):
+                raise ValueError(f"It has {len(cells)} entries, but there are {len(names)} nodes.")
+            values = zip(names, map(_number, cells), strict=True)
+            entries |= {(cause, effect): (number, value) for effect, value in values if value}
+    pattern = Pattern(dict.fromkeys(names))
+    for (a, b), (number, value) in entries.items():
+        with on_line(number):
+            back = entries.get((b, a), (0, 0))[1]
+            if back not in (0, value):
+                raise ValueError(
+                    f"{a} to {b} is {value:g} and {b} to {a} is {back:g}: a cycle, or a code for "
+                    "edge marks. Use 1 for row -> column, and 1 both ways for an undirected edge."
+                )
+            add_edge(pattern, a, b, ends_of("--" if back else "->"))
+    return pattern
+
+
+def _number(cell: str) -> float:
+    """Read an entry. Only whether it is zero matters, so either decimal mark will do."""
+    try:
+        value = (
+            _ANSWERS[cell.lower()] if cell.lower() in _ANSWERS else float(cell.replace(",", "."))
+        )
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise ValueError(f"{cell[:40]!r} is not a number.")
+    return value

@@ -1,0 +1,58 @@
+"""Tetrad's text format, which causal-learn prints too."""
+
+import re
+
+from ppshap.errors import check_known, warn
+from ppshap.files.lines import add_edge, ends_of, on_line
+from ppshap.graphs.pattern import Pattern
+
+_HEADING = re.compile(r"(graph +(?:node +)?\w+|\w+ +triples[^:]*):(.*)", re.I)
+_MARK = re.compile(r"\s([<o-]-+[>o]?|->)\s")
+# What Tetrad adds after an edge: bootstrap frequencies, and properties such as "dd" and "pl".
+_NOTES = re.compile(r"\s\[.*|(\s(dd|pd|nl|pl))+$")
+
+
+def read(text: str) -> Pattern:
+    pattern, section = Pattern(), ""
+    for number, line in enumerate(text.split("\n"), 1):
+        line = " ".join(line.split())
+        with on_line(number):
+            if heading := _HEADING.fullmatch(line):
+                section, line = heading[1].lower(), heading[2].strip()
+            if not line:
+                continue
+            if section == "graph nodes":
+                _read_nodes(pattern, line)
+            elif section == "graph edges" or _MARK.search(line):
+                _read_edge(pattern, line, section)
+            elif section.startswith("ambiguous"):
+                warn(
+                    f"Line {number} calls the triple {line[:80]} ambiguous. The edges are read as "
+                    "drawn, so it is a collider only if both its arrows are.",
+                    UserWarning,
+                )
+            # What is left is a title, or scores under "Graph Attributes".
+    return pattern
+
+
+def _read_nodes(pattern: Pattern, line: str) -> None:
+    if _MARK.search(line):
+        raise ValueError('This edge needs the heading "Graph Edges:" above it.')
+    for name in filter(None, map(str.strip, re.split("[;,]", line))):
+        if name.startswith("[") and name.endswith("]"):
+            raise ValueError(f"{name} is a selection node. ppshap does not model selection bias.")
+        if name.startswith("(") and name.endswith(")"):
+            pattern.latent[name := name[1:-1]] = None
+        pattern.nodes[name] = None
+
+
+def _read_edge(pattern: Pattern, line: str, section: str) -> None:
+    parts = _MARK.split(re.sub(r"^\d+[.)] ?(?=\S+.* )", "", _NOTES.sub("", line[:2000])))
+    if len(parts) != 3 or section != "graph edges":
+        raise ValueError(
+            f'Expected an edge like "1. a --> b" under "Graph Edges:", not {line[:80]!r}.'
+        )
+    a, mark, b = parts
+    for name in (a, b):
+        check_known(name, pattern.nodes, "node", 'listed under "Graph Nodes:"')
+    add_edge(pattern, a, b, ends_of(mark))

@@ -1,0 +1,1 @@
+"""Learning each node's mechanism from a table."""

@@ -1,0 +1,148 @@
+"""From graphs to models, fitting each (node, parents) pair once."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ppshap.fitting.learners import Learner, Task
+from ppshap.fitting.sample import Sample, redundant_parent
+from ppshap.fitting.selection import select
+from ppshap.fitting.training import inputs_of
+from ppshap.graphs.chain import ChainGraph
+from ppshap.graphs.equivalence import Parents
+from ppshap.inference.copula import draw_within
+from ppshap.models.chain import ChainModel, Component
+from ppshap.models.distributions import score_range
+from ppshap.models.linear import LinearSEM
+from ppshap.models.mechanisms import Equation, Learned, Mechanism
+from ppshap.models.structural import StructuralModel
+from ppshap.noise import seeded_generator
+from ppshap.tapes.precision import working_precision
+
+
+class Fitter:
+    """Fits graphs to one table, or to its bootstrap resamples, which are numbered from 1.
+
+    Args:
+        regressors: The user's own, by node.
+    """
+
+    def __init__(
+        self, sample: Sample, only_linear: bool, regressors: Mapping[str, Any], seed: int
+    ) -> None:
+        self.only_linear, self._regressors, self._seed = only_linear, regressors, seed
+        self._samples = {0: sample}
+        self._learners: dict[tuple[str, frozenset[str]], tuple[Learner, float | None]] = {}
+        self._mechanisms: dict[tuple[str, frozenset[str], int], Mechanism] = {}
+
+    def model(self, graph: Parents | ChainGraph, resample: int = 0) -> StructuralModel | ChainModel:
+        columns = self._samples[0].columns
+        if isinstance(graph, ChainGraph):
+            return ChainModel(self._components(graph, resample), columns)
+        mechanisms = {
+            node: self.mechanism(node, parents, resample) for node, parents in graph.items()
+        }
+        linear = all(type(mechanism) is Equation for mechanism in mechanisms.values())
+        return (LinearSEM if linear else StructuralModel).of(mechanisms, columns)
+
+    def mechanism(self, node: str, parents: frozenset[str], resample: int = 0) -> Mechanism:
+        if (key := (node, parents, resample)) not in self._mechanisms:
+            with working_precision():
+                if (node, parents) not in self._learners:  # resamples keep the whole table's choice
+                    self._learners[node, parents] = self._choose(node, parents)
+                learner, score = self._learners[node, parents]
+                mechanism = learner(self._sample(resample))
+            if score is not None:
+                rescored = (
+                    partial(replace, mechanism)
+                    if isinstance(mechanism, Learned)
+                    else mechanism._replace
+                )
+                mechanism = rescored(score=score)
+            self._mechanisms[key] = mechanism
+        return self._mechanisms[key]
+
+    def _sample(self, resample: int) -> Sample:
+        if resample not in self._samples:
+            size, generator = (
+                len(self._samples[0]),
+                seeded_generator(self._seed, "bootstrap", resample),
+            )
+            self._samples[resample] = self._samples[0].take(
+                torch.randint(size, (size,), generator=generator)
+            )
+        return self._samples[resample]
+
+    def _choose(self, node: str, parents: Collection[str]) -> tuple[Learner, float | None]:
+        sample = self._samples[0]
+        task = Task(sample.columns[node], [sample.columns[p] for p in sorted(parents)], self._seed)
+        plain = all(column.kind == "continuous" for column in (task.node, *task.parents))
+        if plain and self.only_linear:
+            return task.gaussian, None
+        _check_identified(task, sample)
+        if node in self._regressors and parents:
+            return partial(task.given, self._regressors[node]), None
+        return select(task, sample, self.only_linear)
+
+    def _components(self, graph: ChainGraph, resample: int) -> list[Component]:
+        components, earlier = [], frozenset[str]()
+        for members, confounded in zip(graph.components, graph.confounded, strict=True):
+            mechanisms = {node: self.mechanism(node, earlier, resample) for node in members}
+            with working_precision():
+                correlation = self._correlation(mechanisms, self._sample(resample))
+            components.append(Component(mechanisms, correlation, confounded))
+            earlier = earlier.union(members)
+        return components
+
+    def _correlation(self, mechanisms: Mapping[str, Mechanism], sample: Sample) -> Tensor:
+        """Return the copula's correlation, by stochastic EM if some members are discrete."""
+        identity, generator = (
+            torch.eye(len(mechanisms)),
+            seeded_generator(self._seed, list(mechanisms)),
+        )
+        if len(mechanisms) == 1:
+            return identity
+        ranges = [
+            score_range(own.distribution(sample.values), sample.values[n])
+            for n, own in mechanisms.items()
+        ]
+        low, high = (torch.stack(ends, 1) for ends in zip(*ranges, strict=True))
+        history = [identity]
+        for _ in range(24 if (low < high).any() else 1):
+            scores = draw_within(
+                history[-1].inverse(),
+                low,
+                high,
+                lambda _: torch.rand(low.shape, generator=generator),
+            )
+            correlation = scores.T.corrcoef().nan_to_num().fill_diagonal_(1)
+            pivots = torch.linalg.cholesky_ex(correlation)
+            if pivots.info or pivots.L.diagonal().min() < 1e-6:
+                raise ValueError(
+                    f"One of {list(mechanisms)} is determined by the others and their parents, so "
+                    "the component has no density. Remove that column."
+                )
+            history.append(correlation)
+        return torch.stack(history[1:][-8:]).mean(0)
+
+
+def _check_identified(task: Task, sample: Sample) -> None:
+    """Raise if the data never vary a parent apart from the others."""
+    blocks = [inputs_of(sample, [parent], curved=False) for parent in task.parents]
+    if blocks and len(sample) <= len(blocks) + 1:
+        task.gaussian(sample)  # which says that there are too few rows
+    blocks = [block - block.mean(0) for block in blocks]
+    for i, (parent, block) in enumerate(zip(task.parents, blocks, strict=True)):
+        others = torch.cat([block[:, :0], *blocks[:i], *blocks[i + 1 :]], 1)
+        slopes = torch.linalg.pinv(others.T @ others, rtol=1e-12, hermitian=True) @ (
+            others.T @ block
+        )
+        if (block - others @ slopes).square().sum() <= 1e-12 * len(sample):
+            rest = [other.name for other in task.parents if other is not parent]
+            raise redundant_parent(
+                task.node.name, parent.name, rest if block.abs().max() > 1e-9 else []
+            )

@@ -1,0 +1,202 @@
+"""The kinds of mechanism that can be fitted to a node."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.special import ndtr, ndtri
+
+from ppshap.fitting.sample import Sample
+from ppshap.fitting.training import inputs_of, least_squares, train
+from ppshap.inference.copula import truncated_normal
+from ppshap.models.columns import Column
+from ppshap.models.distributions import Curve, Numbered, Shape, Shaped
+from ppshap.models.mechanisms import Learned, Mechanism, Network, Regressor, as_frame
+from ppshap.noise import seeded_generator
+
+Learner = Callable[[Sample], Mechanism]
+
+
+@dataclass(frozen=True)
+class Task:
+    """One node to be fitted on its parents. Each method is a `Learner`."""
+
+    node: Column
+    parents: Sequence[Column]
+    seed: int
+
+    def gaussian(self, sample: Sample) -> Mechanism:
+        return sample.equation(self.node.name, [parent.name for parent in self.parents])
+
+    def additive(self, sample: Sample, deep: bool = False, normal: bool = False) -> Mechanism:
+        """A mean, plus noise with the residuals' own shape."""
+        y = sample.values[self.node.name]
+        mean = self._regress(sample, y, curved=deep, deep=deep)
+        residuals = y - mean(sample.values)[..., 0]
+        if normal:
+            family = partial(_normal, std=float(residuals.std().clamp(min=1e-9 * self.node.scale)))
+            return Learned(mean, family, self._named(deep, "Gaussian noise"))
+        return Learned(mean, self._shaped(residuals, None), self._named(deep, "empirical noise"))
+
+    def warped(self, sample: Sample, deep: bool = False) -> Mechanism:
+        """The same on the scale of normal scores, for skewed, bounded and tied values."""
+        y, generator = sample.values[self.node.name], self._generator()
+        ranked = y.sort().values
+        low, high = (
+            ndtri(torch.searchsorted(ranked, y, right=r) / len(y)).double() for r in (False, True)
+        )
+        scores, inputs = torch.zeros_like(y), inputs_of(sample, self.parents, True)
+        centre, std = torch.zeros_like(y), torch.ones((), dtype=y.dtype)
+        for _ in range(12):  # stochastic EM: tied values have only a range of scores
+            u = torch.rand(len(y), generator=generator, dtype=y.dtype)
+            scores = truncated_normal(centre, std, low, high, u)
+            centre = least_squares(self.parents, True, inputs, scores).forward(inputs)[:, 0]
+            std = (scores - centre).std().clamp(min=0.01)
+        mean = self._regress(sample, scores, curved=True, deep=deep)
+        centre = mean(sample.values)[..., 0].expand_as(y)
+        residuals = scores - centre
+        # Match quantiles, so that the node keeps its distribution even if the fit is off.
+        latent = centre + residuals[torch.randperm(len(y), generator=generator)]
+        spread = y + self.node.is_whole * (torch.rand(len(y), generator=generator) - 0.5)
+        link = Curve(_quantiles(latent, 1.0).y, _quantiles(spread, self.node.scale).y)
+        return Learned(mean, self._shaped(residuals, link), self._named(deep, "on normal scores"))
+
+    def counts(self, sample: Sample, deep: bool = False) -> Mechanism:
+        y = sample.values[self.node.name]
+
+        def loss(outputs: Tensor) -> Tensor:
+            log_rate = outputs[:, 0].clamp(max=40)
+            return (log_rate.exp() - y * log_rate).sum() / max(
+                1.0, float(y.var() / y.mean()) ** 0.5
+            )
+
+        log_rate = self._train(sample, (y.mean() + 1e-9).log()[None], loss, deep)
+        # Beyond the data a log link would explode, so the rate stops at ten times the largest count.
+        most = float((10 * y.max() + 10).log())
+        rate = log_rate(sample.values)[..., 0].clamp(max=most).exp().expand_as(y)
+        excess = float((((y - rate).square() - rate) / rate.clamp(min=0.1)).sum() / rate.sum())
+        size = 1 / excess if excess * float(y.mean()) > 0.02 else None
+        name = "negative binomial" if size else "Poisson"
+        return Learned(log_rate, partial(_count, size=size, most=most), self._named(deep, name))
+
+    def classes(self, sample: Sample, deep: bool = False) -> Mechanism:
+        y, node = sample.values[self.node.name], self.node
+        levels = torch.arange(2.0) if node.levels is None or node.kind == "binary" else None
+        if levels is None and node.levels is not None:
+            is_text = node.kind == "categorical"
+            levels = (
+                torch.arange(len(node.levels)) if is_text else torch.tensor(node.levels.to_numpy())
+            )
+        assert levels is not None
+        codes = torch.searchsorted(levels.double(), y)
+        prior = (torch.bincount(codes, minlength=len(levels)) + 0.5).log().double()
+
+        def loss(logits: Tensor) -> Tensor:
+            # Half a row for every class keeps one that is absent from being impossible.
+            smoothing = min(1.0, 0.5 * len(levels) / len(y))
+            return functional.cross_entropy(
+                logits, codes, reduction="sum", label_smoothing=smoothing
+            )
+
+        families = {"binary": _binary, "categorical": _categorical}
+        family = families.get(node.kind, partial(Numbered, values=levels.double()))
+        return Learned(
+            self._train(sample, prior, loss, deep), family, self._named(deep, "logistic")
+        )
+
+    def given(self, estimator: Any, sample: Sample) -> Mechanism:
+        """The user's regressor, with noise from its errors on rows that it did not see."""
+        from sklearn.base import clone
+        from sklearn.model_selection import KFold, cross_val_predict
+
+        x = as_frame(self.parents, [sample.values[parent.name].numpy() for parent in self.parents])
+        y, estimator = sample.values[self.node.name], clone(estimator)
+        unseeded = [
+            k for k, v in estimator.get_params().items() if k.endswith("random_state") and v is None
+        ]
+        estimator.set_params(**dict.fromkeys(unseeded, self.seed))
+        folds = KFold(min(5, len(y)), shuffle=True, random_state=self.seed)
+        residuals = y - torch.tensor(cross_val_predict(estimator, x, y.numpy(), cv=folds)).flatten()
+        return Learned(
+            Regressor(self.parents, estimator.fit(x, y.numpy())),
+            self._shaped(residuals - residuals.mean(), None),
+            f"{type(estimator).__name__}, empirical noise",
+            1 - float(residuals.square().mean()) / self.node.scale**2,
+        )
+
+    def _regress(self, sample: Sample, y: Tensor, curved: bool, deep: bool) -> Network:
+        inputs, centre, scale = inputs_of(sample, self.parents, curved), y.mean(), y.std() + 1e-300
+        scores = (y - centre) / scale
+        network = least_squares(self.parents, curved, inputs, scores)
+        if deep:
+            target = scores.float()
+
+            def loss(outputs: Tensor) -> Tensor:  # the Gaussian's, at its best variance
+                return len(y) / 2 * (functional.mse_loss(outputs[:, 0], target) + 1e-4).log()
+
+            network = train(network, inputs, loss, deep, self._generator())
+        offset = centre + scale * (scores - network.forward(inputs)[:, 0]).mean()
+        (weights, bias), layers = network.direct, list(network.layers)
+        layers[-1:] = [(w * scale, b * scale) for w, b in layers[-1:]]
+        return replace(network, direct=(weights * scale, bias * scale + offset), layers=layers)
+
+    def _train(
+        self, sample: Sample, bias: Tensor, loss: Callable[..., Tensor], deep: bool
+    ) -> Network:
+        inputs = inputs_of(sample, self.parents, deep)
+        start = Network(self.parents, deep, (bias.new_zeros(len(bias), inputs.shape[1]), bias))
+        return train(start, inputs, loss, deep, self._generator()) if self.parents else start
+
+    def _shaped(self, residuals: Tensor, link: Curve | None) -> Callable[[Tensor], Any]:
+        noise = _quantiles(residuals, 1.0 if link else self.node.scale)
+        grid = ndtri((torch.arange(4096).double() + 0.5) / 4096)
+        noise = Curve(noise.x, noise.y - noise(grid).mean() + residuals.mean())
+        node = self.node
+        return partial(_shaped, form=Shape(noise, link, node.low, node.high, node.is_whole))
+
+    def _named(self, deep: bool, family: str) -> str:
+        return f"{'network' if deep else 'linear'}, {family}" if self.parents else family
+
+    def _generator(self) -> torch.Generator:
+        return seeded_generator(self.seed, self.node.name, [parent.name for parent in self.parents])
+
+
+def _quantiles(values: Tensor, scale: float) -> Curve:
+    """Return the map from a normal score to the same quantile of ``values``."""
+    reach = float(ndtri(torch.tensor(1 - 1 / (len(values) + 1.5))))
+    knots = torch.linspace(-reach, reach, min(49, 3 + int(len(values) ** 0.5)), dtype=torch.float64)
+    ranks = (ndtr(knots) * (len(values) + 1) - 1).clamp(0, len(values) - 1)
+    ranked = values.sort().values
+    quantiles = ranked[ranks.floor().long()].lerp(ranked[ranks.ceil().long()], ranks.frac())
+    return Curve(knots, quantiles + 1e-6 * scale * knots)  # strictly rising, even through ties
+
+
+# Families are plain functions, so that fitted models can be pickled.
+
+
+def _normal(outputs: Tensor, std: float) -> Any:
+    return dist.Normal(outputs[..., 0], std)
+
+
+def _shaped(outputs: Tensor, form: Shape) -> Any:
+    return Shaped(outputs[..., 0], form)
+
+
+def _count(outputs: Tensor, size: float | None, most: float) -> Any:
+    log_rate = outputs[..., 0].clamp(max=most)
+    if size is None:
+        return dist.Poisson(log_rate.exp())
+    return dist.NegativeBinomial(size, logits=log_rate - torch.tensor(size).log())
+
+
+def _binary(outputs: Tensor) -> Any:
+    return dist.Bernoulli(logits=outputs[..., 1] - outputs[..., 0])
+
+
+def _categorical(outputs: Tensor) -> Any:
+    return dist.Categorical(logits=outputs)

@@ -1,0 +1,72 @@
+"""A table as numbers, and least squares on it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy.linalg import lapack
+from torch import Tensor
+
+from ppshap.errors import listing
+from ppshap.models.columns import Column
+from ppshap.models.mechanisms import Equation
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Each column's values, as its site holds them."""
+
+    columns: Mapping[str, Column]
+    values: Mapping[str, Tensor]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.values.values())))
+
+    def take(self, rows: Tensor) -> "Sample":
+        return Sample(self.columns, {name: values[rows] for name, values in self.values.items()})
+
+    @cached_property
+    def _moments(self) -> tuple[dict[str, int], np.ndarray, np.ndarray, np.ndarray]:
+        """Positions, means, standard deviations and correlations. Units then do not matter."""
+        data = torch.stack(list(self.values.values()), 1).numpy()
+        means = data[0] + (data - data[0]).mean(0)  # exact for a constant column
+        centred = data - means
+        stds = np.sqrt(np.square(centred).sum(0) / max(1, len(data) - 1))
+        scores = centred / np.where(stds > 0, stds, 1)
+        position = {name: i for i, name in enumerate(self.values)}
+        return position, means, stds, scores.T @ scores / max(1, len(data) - 1)
+
+    def equation(self, node: str, parents: Sequence[str]) -> Equation:
+        """Return the least-squares equation. All graphs of one class get the same covariance."""
+        position, means, stds, correlation = self._moments
+        y, x = position[node], [position[parent] for parent in parents]
+        if not x:
+            return Equation((), (), float(means[y]), float(stds[y]))
+        if len(self) <= len(x) + 1:
+            raise ValueError(
+                f"{node!r} has {len(x)} parents, {listing(parents)}, but there are only "
+                f"{len(self)} rows. It needs at least {len(x) + 2}."
+            )
+        factor, slopes, failure = lapack.dposv(correlation[x][:, x], correlation[x, y])
+        if failure or factor.diagonal().min() < 1e-6:
+            at = failure - 1 if failure else int(factor.diagonal().argmin())
+            raise redundant_parent(node, parents[at], parents[:at] if stds[x[at]] else [])
+        weights = slopes * stds[y] / stds[x]
+        unexplained = correlation[y, y] - slopes @ correlation[x, y]
+        std = stds[y] * unexplained**0.5 if unexplained > 1e-14 else 0.0
+        intercept = means[y] - weights @ means[x]
+        # Generalised cross-validation: leaving one row out, at no further cost.
+        score = 1 - unexplained * ((len(self) - 1) / (len(self) - 1 - len(x))) ** 2
+        return Equation(
+            tuple(parents), tuple(weights.tolist()), *map(float, (intercept, std, score))
+        )
+
+
+def redundant_parent(node: str, parent: str, others: Sequence[str]) -> ValueError:
+    problem = f"is determined by {listing(others)}" if others else "is constant"
+    return ValueError(
+        f"{parent!r} {problem} in the data, so its own effect on {node!r} cannot be learned. "
+        "Remove that edge, or one of the columns."
+    )

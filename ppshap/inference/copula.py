@@ -1,0 +1,41 @@
+"""Normal scores that are known only to lie in intervals, as those of discrete values are."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.special import ndtr, ndtri
+
+SWEEPS = 12
+
+
+def truncated_normal(
+    mean: Tensor, std: Tensor | float, low: Tensor, high: Tensor, u: Tensor
+) -> Tensor:
+    a, b = (low - mean) / std, (high - mean) / std
+    # The lower tail is where the distribution function keeps its precision.
+    sign = torch.where(a > 0, -1.0, 1.0)
+    score = sign * ndtri(torch.lerp(ndtr(sign * a), ndtr(sign * b), u).clamp(1e-300, 1 - 1e-16))
+    return (mean + std * score).clamp(low, high)
+
+
+def draw_within(
+    precision: Tensor, low: Tensor, high: Tensor, uniform: Callable[[int], Tensor]
+) -> Tensor:
+    """Draw scores ``(..., members)`` between ``low`` and ``high``, by Gibbs sampling.
+
+    Args:
+        precision: Of the scores, ``(..., members, members)``.
+        uniform: Maps a sweep to its noise, which broadcasts against the scores.
+    """
+    (loose,) = (low < high).flatten(0, -2).any(0).nonzero(as_tuple=True)
+    scores = torch.zeros_like(low).clamp(low, high)
+    for sweep in range(SWEEPS if len(loose) > 1 else 1):  # one loose score is drawn exactly
+        u = uniform(sweep)
+        for j in loose.tolist():
+            own = precision[..., j, j]
+            mean = scores[..., j] - (precision[..., j, :] * scores).sum(-1) / own
+            scores[..., j] = truncated_normal(
+                mean, own.rsqrt(), low[..., j], high[..., j], u[..., j]
+            )
+    return scores

@@ -1,0 +1,152 @@
+"""What kind of thing each column of a table is, and the numbers that stand for it in a model."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from ppshap.errors import listing
+
+MAX_CATEGORIES = 200
+_FEW_VALUES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """A node of a fitted model. A category's site holds its position among ``levels``.
+
+    Attributes:
+        kind: "continuous"; "count" or "integer"; "binary"; "few-valued", for other numbers with
+            at most 8 values; or "categorical".
+        low, high: Natural bounds that the data keep to: 0 and 1, or none.
+    """
+
+    label: Hashable
+    dtype: Any
+    kind: str
+    levels: pd.Index | None = None
+    low: float = -math.inf
+    high: float = math.inf
+    centre: float = 0.0
+    scale: float = 1.0
+    median: float = 0.0
+    spread: float = 1.0
+
+    @classmethod
+    def of(cls, series: pd.Series, as_continuous: bool) -> "Column":
+        label, dtype = series.name, series.dtype
+        if dtype.kind in "mMc":
+            raise TypeError(
+                f"{label!r} is {dtype}. Convert it to numbers, such as days since a date."
+            )
+        if dtype.kind not in "biuf":
+            if series.infer_objects().dtype.kind in "biuf":
+                return cls.of(series.infer_objects(), as_continuous)
+            return cls(label, dtype, "categorical", _categories(series))
+        x = series.to_numpy(np.float64)
+        values, quartiles = np.unique(x), np.quantile(x, [0.25, 0.5, 0.75])
+        scale = x.std() or 1.0
+        shape = x.mean(), scale, quartiles[1], (quartiles[2] - quartiles[0]) or scale
+        if as_continuous and dtype.kind != "b":
+            return cls(label, dtype, "continuous", None, -math.inf, math.inf, *map(float, shape))
+        whole, few = (values == values.round()).all(), len(values) <= min(_FEW_VALUES, len(x) / 5)
+        kind = "continuous"
+        if set(values) <= {0, 1}:
+            kind = "binary"
+        elif few and not (values == np.arange(len(values))).all():
+            kind = "few-valued"
+        elif whole and abs(values).max() < 2**50:
+            kind = "count" if values[0] == 0 or (values[0] > 0 and x.mean() < 10) else "integer"
+        low, high = (
+            (0.0, 1.0 if values[-1] <= 1 else math.inf) if values[0] >= 0 else (-math.inf, math.inf)
+        )
+        # Small numbers are shares only if they come near 1; otherwise their unit is just large.
+        high = high if values[-1] > 0.5 else math.inf
+        return cls(
+            label, dtype, kind, pd.Index(values) if few else None, low, high, *map(float, shape)
+        )
+
+    @property
+    def name(self) -> str:
+        return str(self.label)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.kind in ("count", "integer", "binary")
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """That of the node as a target: one probability for each of more than two classes."""
+        classes = len(self.levels) if self.kind == "categorical" and self.levels is not None else 0
+        return (classes,) if classes not in (0, 2) else ()
+
+    def encode(self, series: pd.Series) -> pd.Series:
+        """Return the site's values, or raise naming the rows that it cannot take."""
+        if self.kind == "categorical" and self.levels is not None:
+            codes = self.levels.get_indexer(series.astype(object))
+            self._require(series, codes >= 0, f"one of its categories, {listing(self.levels)}")
+            return pd.Series(codes, series.index)
+        if series.dtype.kind not in "biuf":
+            self._require(series, [isinstance(v, Real | np.bool_) for v in series], "a number")
+        x = series.astype(np.float64)
+        if self.kind == "few-valued" and self.levels is not None:
+            self._require(series, x.isin(self.levels), f"one of {listing(self.levels)}")
+        elif self.is_whole:
+            self._require(series, x == x.round(), "a whole number, as in the table")
+        self._require(series, x.between(self.low, self.high), f"in [{self.low:g}, {self.high:g}]")
+        return x
+
+    def _require(self, series: pd.Series, allowed: Any, expected: str) -> None:
+        if (bad := series[~np.asarray(allowed)]).size:
+            raise ValueError(
+                f"{self.label!r} is {listing(bad.unique())} in row {listing(bad.index)}, "
+                f"but must be {expected}."
+            )
+
+    def decode(self, values: np.ndarray) -> Any:
+        """Return a site's values as the table had them."""
+        if self.kind == "categorical" and self.levels is not None:
+            return pd.Series(self.levels.take(values.astype(np.intp)), dtype=self.dtype)
+        if self.kind == "continuous" or self.dtype.kind == "f":
+            return values
+        narrow = np.dtype(getattr(self.dtype, "numpy_dtype", self.dtype))
+        cast = values.astype(narrow)
+        return pd.Series(cast, dtype=self.dtype) if (cast == values).all() else values
+
+    def inputs(self, value: Tensor, curved: bool) -> Tensor:
+        """Return what a mechanism sees of this parent, along a new last axis.
+
+        Args:
+            curved: Whether to add a version that is logarithmic in the tails.
+        """
+        if self.kind == "categorical" and self.levels is not None:
+            return one_hot(value.long(), len(self.levels)).to(torch.get_default_dtype())
+        terms = [(value - self.centre) / self.scale]
+        if curved and self.kind == "few-valued" and self.levels is not None:
+            terms += [(value == level).to(value.dtype) for level in self.levels[1:]]
+        elif curved and self.kind != "binary":
+            terms.append(((value - self.median) / self.spread).asinh())
+        return torch.stack(terms, -1)
+
+
+def _categories(series: pd.Series) -> pd.Index:
+    """Return the values that occur, in the dtype's order if it has one, else sorted."""
+    levels = pd.Categorical(series).remove_unused_categories().categories
+    if len(levels) > MAX_CATEGORIES or (len(levels) > 20 and len(levels) > len(series) / 2):
+        odd = series[pd.to_numeric(series.astype(object), errors="coerce").isna()]
+        hint = "Drop it, or merge categories."
+        if len(odd) < len(series) / 2:
+            hint = "Convert it with pd.to_numeric"
+            hint += f"; row {listing(odd.index)} has {listing(odd.unique())}." if len(odd) else "."
+        raise ValueError(
+            f"{series.name!r} is text, with {len(levels):,} values in {len(series):,} rows: too "
+            f"many for categories, whose limit is {MAX_CATEGORIES}. {hint}"
+        )
+    return levels

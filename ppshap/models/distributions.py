@@ -1,0 +1,176 @@
+"""The distributions of fitted mechanisms, and their normal scores for Gaussian copulas."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import pyro.distributions as dist
+import torch
+from scipy import special
+from torch import Tensor
+from torch.distributions import constraints
+
+from ppshap.programs import families
+from ppshap.programs.quantiles import normal_cdf, normal_quantile
+
+
+@dataclass(frozen=True)
+class Curve:
+    """An increasing function that is straight between its knots, and beyond them."""
+
+    x: Tensor
+    y: Tensor
+
+    def __call__(self, value: Tensor) -> Tensor:
+        piece, slopes = self._piece(value), self.y.diff() / self.x.diff()
+        return self.y[piece] + slopes[piece] * (value - self.x[piece])
+
+    def slope(self, value: Tensor) -> Tensor:
+        return (self.y.diff() / self.x.diff())[self._piece(value)]
+
+    def _piece(self, value: Tensor) -> Tensor:
+        return torch.bucketize(value.contiguous(), self.x[1:-1])
+
+    @property
+    def inverse(self) -> "Curve":
+        return Curve(self.y, self.x)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """How a standard normal score becomes a value: ``link(loc + noise(score))``, bounded."""
+
+    noise: Curve
+    link: Curve | None
+    low: float
+    high: float
+    whole: bool
+
+
+class Shaped(dist.TorchDistribution):
+    """Noise of any shape around ``loc``, which keeps to the bounds and whole numbers of its data."""
+
+    arg_constraints: ClassVar = {"loc": constraints.real}
+
+    def __init__(self, loc: Tensor, form: Shape) -> None:
+        self.loc, self.form = loc, form
+        super().__init__(loc.shape)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "Shaped":
+        return Shaped(self.loc.expand(batch_shape), self.form)
+
+    @property
+    def support(self) -> Any:
+        low, high = self.form.low, self.form.high
+        if self.form.whole:
+            return constraints.integer_interval(low, high)
+        return constraints.interval(low, high) if low > -math.inf else constraints.real
+
+    @property
+    def mean(self) -> Tensor:
+        if self.form.link or self.form.whole or self.form.low > -math.inf:
+            raise NotImplementedError
+        return self.loc
+
+    def from_score(self, score: Tensor) -> Tensor:
+        value = self.loc + self.form.noise(score)
+        value = self.form.link(value) if self.form.link else value
+        return (value.round() if self.form.whole else value).clamp(self.form.low, self.form.high)
+
+    def _latent(self, value: Tensor) -> Tensor:
+        return (self.form.link.inverse(value) if self.form.link else value) - self.loc
+
+    def score_range(self, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the least and greatest score that give ``value``."""
+        half = 0.5 * self.form.whole
+        below, above = (self.form.noise.inverse(self._latent(value + d)) for d in (-half, half))
+        below = torch.where(value <= self.form.low, -math.inf, below)
+        return below, torch.where(value >= self.form.high, math.inf, above)
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self.from_score(normal_quantile(value))
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self.from_score(torch.randn(self.shape(sample_shape), dtype=torch.float64))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        below, above = self.score_range(value)
+        slope = self.form.noise.inverse.slope(self._latent(value))
+        slope = slope * self.form.link.inverse.slope(value) if self.form.link else slope
+        density = slope.log() - below.square() / 2 - math.log(2 * math.pi) / 2
+        # Work in the lower tail, where the normal distribution function keeps its precision.
+        near, far = torch.minimum(above, -below), torch.minimum(below, -above)
+        near, far = torch.special.log_ndtr(near), torch.special.log_ndtr(far)
+        return torch.where(below == above, density, near + (-(far - near).expm1()).log())
+
+
+class Numbered(dist.TorchDistribution):
+    """A choice among a few numbers."""
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+    support = constraints.real
+
+    def __init__(self, logits: Tensor, values: Tensor) -> None:
+        self.logits, self.values = logits, values
+        super().__init__(logits.shape[:-1])
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "Numbered":
+        return Numbered(self.logits.expand(*batch_shape, -1), self.values)
+
+    @property
+    def probs(self) -> Tensor:
+        return self.logits.softmax(-1)
+
+    @property
+    def mean(self) -> Tensor:
+        return (self.probs * self.values).sum(-1)
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self.values[(self.probs.cumsum(-1)[..., :-1] < value[..., None]).sum(-1)]
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self.icdf(torch.rand(self.shape(sample_shape)))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return (self.probs * (self.values == value[..., None])).sum(-1).log()
+
+
+def from_score(d: Any, score: Tensor) -> Tensor:
+    """Return the value of a fitted mechanism's distribution at a standard normal score."""
+    if isinstance(d, dist.Normal | dist.Delta):
+        return d.mean + getattr(d, "scale", 0.0) * score
+    if isinstance(d, Shaped):
+        return d.from_score(score)
+    # A Bernoulli draw is 1 for low uniforms, but here values must rise with the score.
+    return families.draw(
+        d, lambda _: normal_cdf(-score if isinstance(d, dist.Bernoulli) else score)
+    )
+
+
+def score_range(d: Any, value: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the least and greatest score that give ``value``; equal if it is continuous."""
+    if isinstance(d, dist.Normal | dist.Delta):
+        score = (value - d.mean) / getattr(d, "scale", math.inf)
+        return score, score
+    if isinstance(d, Shaped):
+        return d.score_range(value)
+    below, above = (
+        normal_quantile(_below(d, value, step).clamp(1e-15, 1 - 1e-15)) for step in (0, 1)
+    )
+    return below, above
+
+
+def _below(d: Any, value: Tensor, inclusive: int) -> Tensor:
+    """Return the chance of a discrete value under ``value``, or also equal to it."""
+    if isinstance(d, dist.Poisson | dist.NegativeBinomial):
+        count = (value + inclusive).numpy()
+        if isinstance(d, dist.Poisson):
+            chance = special.gammaincc(count, d.rate.numpy())
+        else:
+            chance = special.betainc(d.total_count.numpy(), count, 1 - d.probs.numpy())
+        return torch.as_tensor(chance).nan_to_num() * torch.as_tensor(count > 0)
+    probs = torch.stack([1 - d.probs, d.probs], -1) if isinstance(d, dist.Bernoulli) else d.probs
+    values = d.values if isinstance(d, Numbered) else torch.arange(probs.shape[-1])
+    return (probs * (values <= value[..., None] if inclusive else values < value[..., None])).sum(
+        -1
+    )

@@ -1,0 +1,109 @@
+"""How a node's distribution follows from its parents."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, silu
+
+from ppshap.models.columns import Column
+from ppshap.programs.quantiles import from_numpy
+
+Values = Mapping[str, Tensor]
+
+
+class Equation(NamedTuple):
+    """A linear mean with Gaussian noise.
+
+    Attributes:
+        score: How much of the node it explains in rows held out, if it was fitted.
+    """
+
+    parents: tuple[str, ...]
+    weights: tuple[float, ...]
+    intercept: float
+    std: float
+    score: float | None = None
+
+    @property
+    def description(self) -> str:
+        return "linear, Gaussian noise" if self.parents else "Gaussian"
+
+    def distribution(self, values: Values) -> Any:
+        mean = torch.tensor(self.intercept, dtype=torch.float64)
+        for parent, weight in zip(self.parents, self.weights, strict=True):
+            mean = mean + weight * values[parent]
+        return dist.Normal(mean, self.std) if self.std else dist.Delta(mean)
+
+
+@dataclass(frozen=True)
+class Network:
+    """A linear map of the parents, plus a small neural network of them if it has ``layers``."""
+
+    parents: Sequence[Column]
+    curved: bool
+    direct: tuple[Tensor, Tensor]
+    layers: Sequence[tuple[Tensor, Tensor]] = ()
+
+    def __call__(self, values: Values) -> Tensor:
+        if not self.parents:
+            return self.direct[1]
+        return self.forward(design(self.parents, values, self.curved))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        hidden = inputs
+        for layer in self.layers[:-1]:
+            hidden = silu(linear(hidden, *layer))
+        direct = linear(inputs, *self.direct)
+        return direct + linear(hidden, *self.layers[-1]) if self.layers else direct
+
+
+def design(parents: Sequence[Column], values: Values, curved: bool) -> Tensor:
+    present = torch.broadcast_tensors(*(values[parent.name].double() for parent in parents))
+    inputs = [parent.inputs(value, curved) for parent, value in zip(parents, present, strict=True)]
+    return torch.cat(inputs, -1).double()
+
+
+@dataclass(frozen=True)
+class Regressor:
+    """A scikit-learn regressor of the parents, which it gets as the table had them."""
+
+    parents: Sequence[Column]
+    estimator: Any
+
+    def __call__(self, values: Values) -> Tensor:
+        return from_numpy(self.predict)(*(values[parent.name] for parent in self.parents))[
+            ..., None
+        ]
+
+    def predict(self, *columns: np.ndarray) -> np.ndarray:
+        return np.asarray(self.estimator.predict(as_frame(self.parents, columns)), float).ravel()
+
+
+def as_frame(columns: Sequence[Column], values: Sequence[np.ndarray]) -> pd.DataFrame:
+    return pd.DataFrame({c.label: c.decode(own) for c, own in zip(columns, values, strict=True)})
+
+
+@dataclass(frozen=True)
+class Learned:
+    """A function of the parents, and the distribution that its outputs are parameters of."""
+
+    function: Network | Regressor
+    family: Callable[[Tensor], Any]
+    description: str
+    score: float | None = None
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        return tuple(parent.name for parent in self.function.parents)
+
+    def distribution(self, values: Values) -> Any:
+        return self.family(self.function(values))
+
+
+Mechanism = Equation | Learned

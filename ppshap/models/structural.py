@@ -1,0 +1,67 @@
+"""Pyro programs with one mechanism for each node."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Self
+
+import networkx as nx
+import pandas as pd
+import pyro
+from torch import Tensor
+
+from ppshap.graphs.acyclic import causal_order
+from ppshap.models.columns import Column
+from ppshap.models.mechanisms import Mechanism
+
+
+class StructuralModel:
+    """Samples each node given its parents. Print it to see how well each was fitted.
+
+    Attributes:
+        mechanisms: Each node's mechanism.
+        columns: Each node's column, if the model was fitted.
+    """
+
+    mechanisms: Mapping[str, Mechanism]
+    columns: Mapping[str, Column]
+
+    @classmethod
+    def of(cls, mechanisms: Mapping[str, Mechanism], columns: Mapping[str, Column]) -> Self:
+        model = cls.__new__(cls)
+        model.mechanisms, model.columns = mechanisms, columns
+        return model
+
+    @cached_property
+    def graph(self) -> nx.DiGraph:
+        graph = nx.DiGraph()
+        graph.add_nodes_from(self.mechanisms)
+        graph.add_edges_from(
+            (p, node) for node, own in self.mechanisms.items() for p in own.parents
+        )
+        return nx.freeze(graph)
+
+    @cached_property
+    def nodes(self) -> tuple[str, ...]:
+        """The nodes, with every cause before its effects."""
+        return tuple(causal_order(self.graph))
+
+    def __call__(self) -> dict[str, Tensor]:
+        values: dict[str, Tensor] = {}
+        for node in self.nodes:
+            values[node] = pyro.sample(node, self.mechanisms[node].distribution(values))
+        return values
+
+    def __repr__(self) -> str:
+        title = f"{type(self).__name__}({len(self.nodes)} nodes, {len(self.graph.edges)} edges)"
+        return f"{title}\n{report(self.mechanisms, self.columns)}" if self.columns else title
+
+
+def report(mechanisms: Mapping[str, Mechanism], columns: Mapping[str, Column]) -> str:
+    rows = {
+        node: (columns[node].kind, len(own.parents), own.description, own.score)
+        for node, own in mechanisms.items()
+    }
+    table = pd.DataFrame.from_dict(
+        rows, "index", columns=["type", "parents", "mechanism", "held-out R²"]
+    )
+    return table.astype({"held-out R²": float}).to_string(float_format="{:.3f}".format, na_rep="-")

@@ -1,0 +1,114 @@
+"""The interventional payoff of a chain graph: Heskes et al.'s causal Shapley values."""
+
+from collections.abc import Callable, Hashable, Mapping
+
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from ppshap.inference.copula import draw_within
+from ppshap.models.chain import ChainModel, Component
+from ppshap.models.distributions import from_score, score_range
+from ppshap.noise import Noise
+from ppshap.orderings.players import Players
+from ppshap.payoffs.payoff import Exact, Pointwise
+from ppshap.payoffs.targets import Outcome, Target, check_finite
+from ppshap.programs.quantiles import normal_quantile
+from ppshap.tapes.precision import working_precision
+
+_Uniform = Callable[[Hashable, int], Tensor]
+
+
+class ChainPayoff(Pointwise):
+    """Draws each component given those before it, and given its held members unless confounded."""
+
+    def __init__(
+        self,
+        model: ChainModel,
+        target: Target,
+        players: Players,
+        columns: Mapping[str, Tensor],
+        index: pd.Index,
+    ) -> None:
+        self._model, self._target, self._columns, self._index = model, target, columns, index
+        self._owner = {name: i for i, names in enumerate(players.members) for name in names}
+        last = max(i for i, c in enumerate(model.components) if c.mechanisms.keys() & target.sites)
+        self._components = model.components[: last + 1]
+        matter = model.causes(target.name) if isinstance(target, Outcome) else set(target.sites)
+        self.relevant = torch.from_numpy(players.holding(matter))
+        widest = max(len(component.mechanisms) for component in self._components)
+        self.batch = min(self.batch, 2**21 // (16 + len(model.mechanisms)))
+        self.batch_draws = min(self.batch_draws, max(32, 2**21 // widest**2))
+
+    @property
+    def noise_sizes(self) -> dict[Hashable, int]:
+        return {c.noise_name: len(c.mechanisms) for c in self._components}
+
+    def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
+        return self._worth(coalitions, rows, noise.uniform)
+
+    def _worth(self, coalitions: Tensor, rows: Tensor, uniform: _Uniform) -> Tensor:
+        values: dict[str, Tensor] = {}
+        with working_precision():
+            for component in self._components:
+                values |= self._draw(component, values, coalitions, rows, uniform)
+        outputs = [values[name] for name in self._target.sites]
+        if isinstance(self._target, Outcome):
+            column = self._model.columns.get(self._target.name)
+            if column and column.output_shape:
+                outputs = [one_hot(outputs[0].long(), *column.output_shape).double()]
+        return check_finite(self._target, self._target(outputs), self._index, rows)
+
+    def _draw(
+        self,
+        component: Component,
+        values: Mapping[str, Tensor],
+        coalitions: Tensor,
+        rows: Tensor,
+        uniform: _Uniform,
+    ) -> dict[str, Tensor]:
+        names, correlation = list(component.mechanisms), component.correlation
+        nobody, nothing = torch.zeros_like(coalitions[0]), torch.zeros(1, 1, dtype=torch.float64)
+        held = torch.stack(
+            [coalitions[self._owner[n]] if n in self._owner else nobody for n in names], 1
+        )
+        given = [self._columns[n][rows, None] if n in self._owner else nothing for n in names]
+        if held.all():
+            return dict(zip(names, given, strict=True))
+        distributions = [own.distribution(values) for own in component.mechanisms.values()]
+        independent = normal_quantile(uniform(component.noise_name, len(names)))
+        scores = (independent @ torch.linalg.cholesky(correlation).T)[None]
+        if not component.confounded and len(names) > 1 and held.any():
+            ends = [
+                end for d, x in zip(distributions, given, strict=True) for end in score_range(d, x)
+            ]
+            ranges = torch.stack(torch.broadcast_tensors(*ends), -1).unflatten(-1, (-1, 2))
+            low, high = torch.where(held[..., None], ranges, 0.0).unbind(-1)
+            among = correlation * (held[:, :, None] & held[:, None]) + (~held).diag_embed()
+            precision = torch.linalg.inv(among)
+            actual = draw_within(
+                precision, low, high, lambda k: uniform((names[0], "sweep", k), len(names))
+            )
+            # Move the natural scores to agree with the held ones, which keeps the noise shared.
+            pull = (correlation * held[:, None]) @ precision
+            scores = scores + torch.einsum("dij,rdj->rdi", pull, (actual - scores) * held)
+        return {
+            name: torch.where(
+                held[:, j], given[j], from_score(distributions[j], scores[..., j]).double()
+            )
+            for j, name in enumerate(names)
+        }
+
+
+class LinearChainPayoff(ChainPayoff, Exact):
+    """With linear mechanisms, the mean is the value at the median of all the noise."""
+
+    def exactly(self, coalitions: Tensor, rows: Tensor) -> Tensor:
+        def median(name: Hashable, size: int) -> Tensor:
+            return torch.full((coalitions.shape[1], size), 0.5, dtype=torch.float64)
+
+        return self._worth(coalitions, rows, median).expand(len(rows), coalitions.shape[1], -1)
+
+    def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
+        return self.exactly(coalitions, rows)
