@@ -1,6 +1,8 @@
 """Time x squared error on random nonlinear simulators, beside shap and shapiq, on one thread.
 
-ppshap is timed for a whole `explain` call. Each peer gets the NumPy twin, and its best split of
+ppshap is timed for a whole `explain` call, in two ways: with the same number of draws for every
+row, as the peers are run; and as it is by default, when rows with small values get more draws, which
+a pooled squared error does not reward. Each peer gets the NumPy twin, and its best split of
 coalitions and draws. Peers explain row by row, so their cost per row is measured on 24 of them.
 """
 
@@ -22,6 +24,7 @@ from benchmarks.calibration import twin_values
 from benchmarks.workloads import Simulator
 
 PEER_ROWS = 24
+DRAWS = 2**15  # about what the default takes on average
 
 
 def game(simulator, row, draws, shared, rng):
@@ -85,20 +88,22 @@ def peer_cost(simulator, name, split, rows, truth, rng):
 
 
 def best_peer(simulator, rows, truth, rng):
-    """Try every peer and split on a few rows, then the three best on more."""
+    """Try every peer and split on one row, then the four best on more."""
     choices = [(name, split) for name in PEERS for split in splits(name, simulator.n)]
     for name in PEERS:  # warm up
         peer_cost(simulator, name, (4 * simulator.n, 4, True), rows[:1], truth[:1], rng)
-    for count, kept in ((2, 3), (8, 1)):
+    for count, kept in ((1, 4), (6, 1)):
         costs = {c: peer_cost(simulator, *c, rows[:count], truth[:count], rng) for c in choices}
         choices = sorted(costs, key=costs.get)[:kept]
     return choices[0]
 
 
-def own_cost(simulator, rows, repeats):
+def own_cost(simulator, rows, repeats, **options):
     """Return seconds per call, and seconds per row x variance per row over independent seeds."""
     start = time.perf_counter()
-    values = [explain(simulator, rows, random_state=seed).values for seed in range(repeats)]
+    values = [
+        explain(simulator, rows, random_state=seed, **options).values for seed in range(repeats)
+    ]
     seconds = (time.perf_counter() - start) / repeats
     return seconds, seconds / len(rows) * np.var(values, axis=0, ddof=1).sum(1).mean()
 
@@ -122,12 +127,17 @@ def measure(n, seed):
     check_unbiased(simulator, rows[0], reference)
     peer = best_peer(simulator, rows, reference.values, rng)
     result = {"features": n, "seed": seed, "best peer": peer[0], "split": peer[1]}
-    for count, repeats in ((4, 10), (100, 5)):
+    for count, repeats in ((4, 8), (100, 4)):
         # Measured afresh, since the least of many noisy costs is too low.
         same = np.arange(PEER_ROWS) % count
         theirs = peer_cost(simulator, *peer, rows[same], reference.values[same], rng)
-        seconds, ours = own_cost(simulator, rows[:count], repeats)
-        result |= {f"s, {count} rows": seconds, f"ratio, {count} rows": theirs / ours}
+        seconds, default = own_cost(simulator, rows[:count], repeats)
+        _, equal = own_cost(simulator, rows[:count], repeats, tolerance=1e-9, max_samples=DRAWS)
+        result |= {
+            f"s/{count}": seconds,
+            f"default ratio/{count}": theirs / default,
+            f"equal ratio/{count}": theirs / equal,
+        }
     at_one_percent = 1e-4 * np.square(reference.values).sum(1).mean()
     return result | {"peer s/row to 1%": theirs / at_one_percent}
 
@@ -135,9 +145,10 @@ def measure(n, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--features", type=int, nargs="+", default=[8, 20, 50])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[111, 112, 113, 114])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[131, 132, 133, 134])
     options = parser.parse_args()
     warnings.filterwarnings("ignore", module="shap")
+    warnings.simplefilter("ignore", ppshap.ToleranceWarning)
     logging.disable(logging.INFO)
     torch.set_num_threads(1)
     with threadpool_limits(1):

@@ -139,5 +139,5 @@ def test_damaged_files_give_a_graph_or_a_value_error(read, name):
 
 def test_an_ambiguous_triple_is_pointed_out(read):
     text = "Graph Nodes:\na;b;c\nGraph Edges:\na --> b\nb --- c\nAmbiguous triples (i.e. ...):\n<a, b, c>"
-    with pytest.warns(UserWarning, match="Line 7.*<a, b, c> ambiguous"):
+    with pytest.warns(UserWarning, match="<a, b, c>.*line 7.*ambiguous"):
         assert read(text).edges["b", "c"]["kind"] == "undirected"

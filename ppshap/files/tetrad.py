@@ -2,7 +2,7 @@
 
 import re
 
-from ppshap.errors import check_known, warn
+from ppshap.errors import check_known, listing, warn
 from ppshap.files.lines import add_edge, ends_of, on_line
 from ppshap.graphs.pattern import Pattern
 
@@ -13,7 +13,7 @@ _NOTES = re.compile(r"\s\[.*|(\s(dd|pd|nl|pl))+$")
 
 
 def read(text: str) -> Pattern:
-    pattern, section = Pattern(), ""
+    pattern, section, ambiguous = Pattern(), "", dict[int, str]()
     for number, line in enumerate(text.split("\n"), 1):
         line = " ".join(line.split())
         with on_line(number):
@@ -26,12 +26,14 @@ def read(text: str) -> Pattern:
             elif section == "graph edges" or _MARK.search(line):
                 _read_edge(pattern, line, section)
             elif section.startswith("ambiguous"):
-                warn(
-                    f"Line {number} calls the triple {line[:80]} ambiguous. The edges are read as "
-                    "drawn, so it is a collider only if both its arrows are.",
-                    UserWarning,
-                )
+                ambiguous[number] = line
             # What is left is a title, or scores under "Graph Attributes".
+    if ambiguous:
+        warn(
+            f"The triple {listing(ambiguous.values())}, from line {min(ambiguous)} on, is called "
+            "ambiguous. Edges are read as drawn: a triple is a collider only if both arrows say so.",
+            UserWarning,
+        )
     return pattern
 
 

@@ -29,6 +29,7 @@ class Task:
     node: Column
     parents: Sequence[Column]
     seed: int
+    steps: int = 600
 
     def gaussian(self, sample: Sample) -> Mechanism:
         return sample.equation(self.node.name, [parent.name for parent in self.parents])
@@ -139,7 +140,7 @@ class Task:
             def loss(outputs: Tensor) -> Tensor:  # the Gaussian's, at its best variance
                 return len(y) / 2 * (functional.mse_loss(outputs[:, 0], target) + 1e-4).log()
 
-            network = train(network, inputs, loss, deep, self._generator())
+            network = train(network, inputs, loss, deep, self.steps, self._generator())
         offset = centre + scale * (scores - network.forward(inputs)[:, 0]).mean()
         (weights, bias), layers = network.direct, list(network.layers)
         layers[-1:] = [(w * scale, b * scale) for w, b in layers[-1:]]
@@ -150,7 +151,11 @@ class Task:
     ) -> Network:
         inputs = inputs_of(sample, self.parents, deep)
         start = Network(self.parents, deep, (bias.new_zeros(len(bias), inputs.shape[1]), bias))
-        return train(start, inputs, loss, deep, self._generator()) if self.parents else start
+        return (
+            train(start, inputs, loss, deep, self.steps, self._generator())
+            if self.parents
+            else start
+        )
 
     def _shaped(self, residuals: Tensor, link: Curve | None) -> Callable[[Tensor], Any]:
         noise = _quantiles(residuals, 1.0 if link else self.node.scale)

@@ -1,8 +1,10 @@
 """Choosing a node's mechanism by its fit to rows held out."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -17,6 +19,7 @@ from ppshap.noise import seeded_generator
 
 MIN_ROWS = 50  # with fewer, held-out rows cannot tell mechanisms apart
 _FOLDS = 5
+_TRIAL_STEPS = 200
 _ENOUGH_HELD_OUT = 1500
 _LEVELS = (torch.arange(20, dtype=torch.float64)[:, None] + 0.5) / 20
 
@@ -30,9 +33,10 @@ class _Trial(NamedTuple):
 
 def select(task: Task, sample: Sample, only_linear: bool) -> tuple[Learner, float | None]:
     """Return the simplest learner that no other clearly beats, and its held-out R²."""
-    simple, deep = _candidates(task, sample, only_linear)
+    final = list(chain(*_candidates(task, sample, only_linear)))
     if len(sample) < MIN_ROWS:
-        return simple[0], None
+        return final[0], None
+    simple, deep = _candidates(replace(task, steps=_TRIAL_STEPS), sample, only_linear)
     order = torch.randperm(len(sample), generator=seeded_generator(task.seed))
     folds = order.tensor_split(_FOLDS)
 
@@ -52,11 +56,12 @@ def select(task: Task, sample: Sample, only_linear: bool) -> tuple[Learner, floa
         both = few if learner in deep else _FOLDS
         if _clearly_better(trial(learner, both).losses, trial(best, both).losses):
             best, count = learner, both
+    chosen = final[[*simple, *deep].index(best)]
     if not task.parents:
-        return best, None
+        return chosen, None
     alone = _candidates(replace(task, parents=[]), sample, only_linear)[0][0]
     baseline = trial(alone, count).errors.mean()
-    return best, float(1 - trial(best, count).errors.mean() / baseline) if baseline else None
+    return chosen, float(1 - trial(best, count).errors.mean() / baseline) if baseline else None
 
 
 def _candidates(
@@ -76,7 +81,9 @@ def _candidates(
         flexible += [task.classes] if node.levels is not None else []
     else:
         flexible = [task.additive, task.warped]
-    deep: list[Learner] = [partial(learner, deep=True) for learner in flexible]
+    # Without a bound, a network's mean can do whatever a change of scale would.
+    bounded = node.low > -math.inf
+    deep: list[Learner] = [partial(f, deep=True) for f in flexible if bounded or f != task.warped]
     fits = node.kind == "continuous" and _keeps_bounds(task, normal(sample), sample)
     return [normal] * fits + flexible, deep if task.parents and not only_linear else []
 

@@ -15,8 +15,6 @@ from ppshap.models.mechanisms import Network, design
 Loss = Callable[[Tensor], Tensor]  # minus the log-likelihood of all rows, given the outputs
 
 _HIDDEN = (16, 16)
-_STEPS = 250
-_PRIOR_PRECISION = 1.0
 
 
 def inputs_of(sample: Sample, parents: Sequence[Column], curved: bool) -> Tensor:
@@ -35,7 +33,7 @@ def least_squares(parents: Sequence[Column], curved: bool, inputs: Tensor, y: Te
 
 
 def train(
-    start: Network, inputs: Tensor, loss: Loss, deep: bool, generator: torch.Generator
+    start: Network, inputs: Tensor, loss: Loss, deep: bool, steps: int, generator: torch.Generator
 ) -> Network:
     """Improve on ``start``, with hidden layers if ``deep``."""
     layers = list(start.layers)
@@ -46,10 +44,10 @@ def train(
         layers[-1] = (0.1 * layers[-1][0], 0 * layers[-1][1])
     tensors = [tensor for layer in (start.direct, *layers) for tensor in layer]
     sizes, inputs = [tensor.numel() for tensor in tensors], inputs.float()
-    penalty = torch.cat(
-        [torch.full((t.numel(),), _PRIOR_PRECISION * (t.dim() > 1)) for t in tensors]
-    )
-    penalty[: sizes[0]] *= 0.01  # the linear part needs only to be kept finite
+    # With few rows a firm prior would leave nothing but the line; with many, a weak one overfits.
+    precision = min(12.0, 1 + len(inputs) / 800)
+    penalty = torch.cat([torch.full((t.numel(),), precision * (t.dim() > 1)) for t in tensors])
+    penalty[: sizes[0]] = 0.01  # the linear part needs only to be kept finite
 
     def network(flat: Tensor) -> Network:
         parts = [
@@ -67,6 +65,6 @@ def train(
 
     point = torch.cat([tensor.flatten().double() for tensor in tensors]).numpy()
     with torch.enable_grad():
-        options = {"maxiter": _STEPS, "ftol": 1e-7}
+        options = {"maxiter": steps, "ftol": 1e-7, "maxcor": 30}
         found = optimize.minimize(objective, point, jac=True, method="L-BFGS-B", options=options)
     return network(torch.from_numpy(found.x))
