@@ -53,6 +53,8 @@ class Estimate:
 def mean(replicates: Tensor, axis: int) -> Tensor:
     """Return the mean along ``axis``; bit for bit the common value, if all are equal."""
     first = replicates.select(axis, 0)
+    if replicates.shape[axis] == 1:
+        return first
     return first + (replicates - first.unsqueeze(axis)).mean(axis)
 
 
@@ -67,9 +69,9 @@ def average(models: Tensor, weights: Tensor) -> Tensor:
 def stderr(replicates: Tensor, axis: int) -> Tensor:
     """Return the standard error of the mean, widened so that 1.96 of them cover 95%."""
     count = replicates.shape[axis]
-    deviations = replicates - mean(replicates, axis).unsqueeze(axis)
     if count == 1:
-        return deviations.squeeze(axis)
+        return torch.zeros_like(replicates.squeeze(axis))
+    deviations = replicates - mean(replicates, axis).unsqueeze(axis)
     widening = special.stdtrit(count - 1, 0.975) / special.ndtri(0.975)
     return norm(deviations, axis) * (widening / (count * (count - 1)) ** 0.5)
 

@@ -64,7 +64,7 @@ class Task:
         # Match quantiles, so that the node keeps its distribution even if the fit is off.
         latent = centre + residuals[torch.randperm(len(y), generator=generator)]
         spread = y + self.node.is_whole * (torch.rand(len(y), generator=generator) - 0.5)
-        link = Curve(_quantiles(latent, 1.0).y, _quantiles(spread, self.node.scale).y)
+        link = Curve(_quantiles(latent, 1.0, 8).y, _quantiles(spread, self.node.scale, 8).y)
         return Learned(mean, self._shaped(residuals, link), self._named(deep, "on normal scores"))
 
     def counts(self, sample: Sample, deep: bool = False) -> Mechanism:
@@ -171,10 +171,12 @@ class Task:
         return seeded_generator(self.seed, self.node.name, [parent.name for parent in self.parents])
 
 
-def _quantiles(values: Tensor, scale: float) -> Curve:
+def _quantiles(values: Tensor, scale: float, fineness: int = 1) -> Curve:
     """Return the map from a normal score to the same quantile of ``values``."""
     reach = float(ndtri(torch.tensor(1 - 1 / (len(values) + 1.5))))
-    knots = torch.linspace(-reach, reach, min(49, 3 + int(len(values) ** 0.5)), dtype=torch.float64)
+    knots = torch.linspace(
+        -reach, reach, min(49, 3 + int(len(values) ** 0.5)) * fineness, dtype=torch.float64
+    )
     ranks = (ndtr(knots) * (len(values) + 1) - 1).clamp(0, len(values) - 1)
     ranked = values.sort().values
     quantiles = ranked[ranks.floor().long()].lerp(ranked[ranks.ceil().long()], ranks.frac())

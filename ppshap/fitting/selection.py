@@ -81,10 +81,14 @@ def _candidates(
         flexible += [task.classes] if node.levels is not None else []
     else:
         flexible = [task.additive, task.warped]
+    # Held-out loss hardly sees a heap of equal values, such as exact zeros, but predictors do.
+    counts = sample.values[node.name].unique(return_counts=True)[1]
+    if heaped := len(counts) > 20 and bool(counts.max() > 0.2 * len(sample)):
+        flexible.sort(key=lambda learner: learner != task.warped)
     # Without a bound, a network's mean can do whatever a change of scale would.
-    bounded = node.low > -math.inf
+    bounded = heaped or node.low > -math.inf
     deep: list[Learner] = [partial(f, deep=True) for f in flexible if bounded or f != task.warped]
-    fits = node.kind == "continuous" and _keeps_bounds(task, normal(sample), sample)
+    fits = node.kind == "continuous" and not heaped and _keeps_bounds(task, normal(sample), sample)
     return [normal] * fits + flexible, deep if task.parents and not only_linear else []
 
 

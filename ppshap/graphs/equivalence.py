@@ -8,6 +8,7 @@ knowledge. cliquepicking counts the parts that no knowledge touches; its own sam
 import math
 import random
 from bisect import bisect
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, combinations, product
 from typing import NamedTuple
@@ -43,6 +44,9 @@ class EquivalenceClass:
         knowledge.check_in(pattern.nodes)
         dag = _extension(pattern)
         self.nodes, self._fixed = list(pattern.nodes), _compelled(dag)
+        self._fixed_parents = {
+            node: frozenset(p for p in dag.pred[node] if (p, node) in self._fixed) for node in dag
+        }
         self._free = nx.Graph(edge for edge in dag.edges if edge not in self._fixed)
         # A DAG stands for its whole class, but the arrows of a partly directed graph all stay.
         kept = pattern.edges["directed"] if pattern.edges["undirected"] else {}
@@ -96,7 +100,7 @@ class EquivalenceClass:
         edges, pending = list[Edge](), list(self._parts)
         while pending:
             part = pending.pop()
-            if self._count(part) == math.factorial(len(part)):  # a clique, in any order
+            if len(part) > 6 and self._count(part) == math.factorial(len(part)):  # a large clique
                 edges += combinations(generator.sample(sorted(part), len(part)), 2)
             else:
                 choices, cumulative = self._sources(part)
@@ -106,10 +110,11 @@ class EquivalenceClass:
         return self._parents(edges)
 
     def _parents(self, edges: list[Edge]) -> Parents:
-        parents: dict[str, list[str]] = {node: [] for node in self.nodes}
-        for cause, effect in (*self._fixed, *edges):
-            parents[effect].append(cause)
-        return {node: frozenset(causes) for node, causes in parents.items()}
+        added = defaultdict[str, list[str]](list)
+        for cause, effect in edges:
+            added[effect].append(cause)
+        fixed = self._fixed_parents
+        return fixed | {node: fixed[node].union(causes) for node, causes in added.items()}
 
     def _orientations(self, parts: list[_Part]) -> Iterator[list[Edge]]:
         pending: list[tuple[list[Edge], list[_Part]]] = [([], parts)]

@@ -1,6 +1,7 @@
 """Rival causal stories, each with a weight."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from ppshap.errors import check_known, listing
 from ppshap.models.background import Background
 
 Model = Callable[[], Any] | Background
+Draw = tuple[Hashable, Callable[[], Model]]
 
 
 class Candidates:
@@ -60,13 +62,15 @@ class DrawnCandidates(Candidates):
     """More models than can be listed. `ppshap.explain` draws as many as its tolerance needs.
 
     Args:
-        draw: Maps a count and a seed to that many models, each drawn by its weight.
+        stream: Maps a seed to endless draws, each by its weight: a key, and a function that builds
+            the model. Given a node too, draws share a key if they agree on its ancestors.
         size: How many graphs there are.
     """
 
-    def __init__(self, draw: Callable[[int, int], list[Model]], size: int) -> None:
-        super().__init__(draw(16, 0))  # a sample to look at, which also finds faults early
-        self.draw, self.size = draw, size
+    def __init__(self, stream: Callable[[int, str | None], Iterator[Draw]], size: int) -> None:
+        # A sample to look at, which also finds faults early.
+        super().__init__([build() for _, build in islice(stream(0, None), 8)])
+        self.stream, self.size = stream, size
 
     def __repr__(self) -> str:
         return f"Candidates drawn from {self.size:,} graphs"

@@ -13,7 +13,7 @@ from ppshap.estimators.sampling import Budget
 from ppshap.models.background import Background
 from ppshap.models.candidates import Candidates, DrawnCandidates, Model
 from ppshap.models.chain import ChainModel
-from ppshap.orderings.choices import describe
+from ppshap.orderings.choices import describe, uses_graph
 from ppshap.orderings.players import Players
 from ppshap.orderings.sparse import MarkovBlanket
 from ppshap.payoffs.predictors import Adapter
@@ -98,11 +98,12 @@ def explain(
             question = Question(table, players, aim, payoff, orderings, budget.tolerance)
             return answer(question, prepared, weights, budget)
 
-    return (
-        explain_drawn(run, model, budget)
-        if isinstance(model, DrawnCandidates)
-        else run(model, budget)
+    if not isinstance(model, DrawnCandidates):
+        return run(model, budget)
+    only_causes_matter = (
+        isinstance(goal, str) and payoff != "observational" and not uses_graph(orderings)
     )
+    return explain_drawn(run, model, str(goal) if only_causes_matter else None, budget)
 
 
 def _predictors_features(adapter: Adapter, rows: Any, features: Any) -> Any:

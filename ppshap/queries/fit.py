@@ -1,8 +1,9 @@
 """Fitting graphs to a table."""
 
 import random
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -18,7 +19,7 @@ from ppshap.graphs.chain import ChainGraph
 from ppshap.graphs.equivalence import EquivalenceClass, Parents
 from ppshap.graphs.knowledge import Knowledge
 from ppshap.graphs.pattern import Pattern, causal_learn_graph
-from ppshap.models.candidates import Candidates, DrawnCandidates, probabilities
+from ppshap.models.candidates import Candidates, Draw, DrawnCandidates, probabilities
 from ppshap.models.columns import Column
 from ppshap.models.distributions import from_score
 from ppshap.payoffs.predictors import Adapter
@@ -108,13 +109,24 @@ class _Population:
     chances: np.ndarray
     bootstrap: int
 
-    def __call__(self, count: int, seed: int) -> list[Any]:
-        generator, models = random.Random(seed), []
-        for story in generator.choices(self.stories, self.chances.tolist(), k=count):
+    def __call__(self, seed: int, target: str | None) -> Iterator[Draw]:
+        generator, cumulative = random.Random(seed), self.chances.cumsum().tolist()
+        while True:
+            (story,) = generator.choices(self.stories, cum_weights=cumulative)
             graph = story.draw(generator) if isinstance(story, EquivalenceClass) else story
             resample = generator.randint(1, self.bootstrap) if self.bootstrap else 0
-            models.append(self.fitter.model(graph, resample))
-        return models
+            key = id(graph) if isinstance(graph, ChainGraph) else _upstream(graph, target)
+            yield (key, resample), partial(self.fitter.model, graph, resample)
+
+
+def _upstream(graph: Parents, target: str | None) -> frozenset[tuple[str, frozenset[str]]]:
+    """Return the part of a graph that leads to ``target``, or all of it."""
+    found, pending = {}, [target] if target and target in graph else list(graph)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found[node] = graph[node]
+            pending += graph[node]
+    return frozenset(found.items())
 
 
 def _table(data: Any, covariance: Any, mechanisms: Any, bootstrap: int) -> pd.DataFrame:
