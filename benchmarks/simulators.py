@@ -1,8 +1,8 @@
 """Time x squared error on random nonlinear simulators, beside shap and shapiq, on one thread.
 
 ppshap is timed for a whole `explain` call, in two ways: with the same number of draws for every
-row, as the peers are run; and as it is by default, when rows with small values get more draws, which
-a pooled squared error does not reward. Each peer gets the NumPy twin, and its best split of
+row, as the peers are run; and by default, when rows with small values get more draws, which a
+pooled squared error does not reward. Each peer gets the NumPy twin, and its best split of
 coalitions and draws. Peers explain row by row, so their cost per row is measured on 24 of them.
 """
 

@@ -9,19 +9,51 @@ from ppshap import read_graph
 
 EDGES = {("rain", "wet grass"), ("rain", "p44/42"), ("wet grass", "p44/42")}
 FILES = {
-    "dagitty": 'dag {\nbb="0,0,1,1"\nrain [exposure,pos="0.1,-0.2"]\nrain -> "wet grass" -> "p44/42"\n"p44/42" <- rain\n}\n',
+    "dagitty": """dag {
+        bb="0,0,1,1"
+        rain [exposure,pos="0.1,-0.2"]
+        rain -> "wet grass" -> "p44/42"
+        "p44/42" <- rain
+    }""",
     "braces": 'dag{rain->{"wet grass"->"p44/42"}}',
-    "arrows": '# typed by hand\nrain -> "wet grass"\n\n"wet grass"-->"p44/42";\n{rain} -> "p44/42"\n',
-    "tetrad": "Graph Nodes:\nrain;wet grass;p44/42\n\nGraph Edges:\n1. rain --> wet grass dd nl\n2. p44/42 <-- rain [no edge]:0.1\n3. wet grass --> p44/42\n\nGraph Attributes:\nScore: -3.2\n",
-    "dot": 'strict digraph "G" {\nrankdir=LR; node [shape=box];\n/* two\nlines */ subgraph cluster { label="x"; rain [label=<<b>R</b>>] }\nrain:e -> {"wet grass" "p44/42"} [color=red] // note\nedge [dir=back]\n"p44/42" -> "wet grass"\n}\n',
-    "numbered dot": 'digraph {\n0 [label=rain];\n1 [label="wet grass"];\n2 [label="p44/42"];\n0 -> 1 [dir=both, arrowtail=none, arrowhead=normal];\n2 -> 0 [dir=both, arrowtail=normal, arrowhead=none];\n1 -> 2;\n}\n',
-    "gml": "\n".join(nx.generate_gml(nx.DiGraph(EDGES))),
+    "arrows": """# typed by hand
+        rain -> "wet grass"
+
+        "wet grass"-->"p44/42";
+        {rain} -> "p44/42"
+    """,
+    "tetrad": """Graph Nodes:
+        rain;wet grass;p44/42
+
+        Graph Edges:
+        1. rain --> wet grass dd nl
+        2. p44/42 <-- rain [no edge]:0.1
+        3. wet grass --> p44/42
+
+        Graph Attributes:
+        Score: -3.2
+    """,
+    "dot": """strict digraph "G" {
+        rankdir=LR; node [shape=box];
+        /* two
+        lines */ subgraph cluster { label="x"; rain [label=<<b>R</b>>] }
+        rain:e -> {"wet grass" "p44/42"} [color=red] // note
+        edge [dir=back]
+        "p44/42" -> "wet grass"
+    }""",
+    "numbered dot": """digraph {
+        0 [label=rain]; 1 [label="wet grass"]; 2 [label="p44/42"];
+        0 -> 1 [dir=both, arrowtail=none, arrowhead=normal];
+        2 -> 0 [dir=both, arrowtail=normal, arrowhead=none];
+        1 -> 2;
+    }""",
+    "gml": "\n".join(nx.generate_gml(nx.DiGraph(sorted(EDGES)))),
     "edges": "Cause,Effect,Score\nrain,wet grass,1\nrain,p44/42,0.5\nwet grass,p44/42,1\n",
-    "bnlearn": '"","to","from"\n"1","wet grass","rain"\n"2","p44/42","rain"\n"3","p44/42","wet grass"\n',
+    "bnlearn": '"","to","from"\n1,"wet grass","rain"\n2,"p44/42","rain"\n3,"p44/42","wet grass"\n',
     "no header": "rain,wet grass\nrain,p44/42\nwet grass,p44/42\n",
     "matrix": ",rain,wet grass,p44/42\nwet grass,0,0,1\nrain,0,1,-2\np44/42,0,0,0\n",
     "matrix from R": "rain,wet grass,p44/42\nrain,,TRUE,TRUE\nwet grass,,,TRUE\np44/42,,,\n",
-}  # fmt: skip
+}
 TABLES = ["edges", "bnlearn", "no header", "matrix", "matrix from R"]
 
 
@@ -138,6 +170,6 @@ def test_damaged_files_give_a_graph_or_a_value_error(read, name):
 
 
 def test_an_ambiguous_triple_is_pointed_out(read):
-    text = "Graph Nodes:\na;b;c\nGraph Edges:\na --> b\nb --- c\nAmbiguous triples (i.e. ...):\n<a, b, c>"
+    text = "Graph Nodes:\na;b;c\nGraph Edges:\na --> b\nb --- c\nAmbiguous triples:\n<a, b, c>"
     with pytest.warns(UserWarning, match="<a, b, c>.*line 7.*ambiguous"):
         assert read(text).edges["b", "c"]["kind"] == "undirected"

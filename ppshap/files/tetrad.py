@@ -31,7 +31,7 @@ def read(text: str) -> Pattern:
     if ambiguous:
         warn(
             f"The triple {listing(ambiguous.values())}, from line {min(ambiguous)} on, is called "
-            "ambiguous. Edges are read as drawn: a triple is a collider only if both arrows say so.",
+            "ambiguous. Edges are read as drawn: it is a collider only if both arrows say so.",
             UserWarning,
         )
     return pattern

@@ -77,7 +77,7 @@ class Task:
             )
 
         log_rate = self._train(sample, (y.mean() + 1e-9).log()[None], loss, deep)
-        # Beyond the data a log link would explode, so the rate stops at ten times the largest count.
+        # Beyond the data a log link would explode, so the rate stops at ten times their largest.
         most = float((10 * y.max() + 10).log())
         rate = log_rate(sample.values)[..., 0].clamp(max=most).exp().expand_as(y)
         excess = float((((y - rate).square() - rate) / rate.clamp(min=0.1)).sum() / rate.sum())

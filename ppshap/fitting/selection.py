@@ -1,11 +1,10 @@
 """Choosing a node's mechanism by its fit to rows held out."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -71,7 +70,7 @@ def _candidates(
     node = task.node
     numeric = all(parent.kind != "categorical" for parent in task.parents)
     normal = task.gaussian if numeric else partial(task.additive, normal=True)
-    flexible: list[Callable[..., Mechanism]]
+    flexible: list[Any]
     if node.kind in ("binary", "categorical", "few-valued"):
         flexible = [task.classes]
     elif only_linear:

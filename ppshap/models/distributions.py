@@ -48,7 +48,7 @@ class Shape:
 
 
 class Shaped(dist.TorchDistribution):
-    """Noise of any shape around ``loc``, which keeps to the bounds and whole numbers of its data."""
+    """Noise of any shape around ``loc``, that keeps to its data's bounds and whole numbers."""
 
     arg_constraints: ClassVar = {"loc": constraints.real}
 

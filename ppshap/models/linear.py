@@ -78,7 +78,7 @@ class LinearSEM(StructuralModel):
         return {node: own.intercept for node, own in self.mechanisms.items()}
 
     def matrices(self, nodes: Sequence[str]) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the weights ``(effects, causes)``, intercepts and noise of some ancestral nodes."""
+        """Return the weights ``(effects, causes)``, intercepts and noise of an ancestral set."""
         weights, intercepts, std = stacked_matrices([self], nodes)
         return weights[0], intercepts[0], std[0]
 
