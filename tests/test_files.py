@@ -123,6 +123,10 @@ def test_edges_keep_their_kind_and_latent_nodes_their_mark(read, text):
         ("dag { a -> b; a -- b }", "both directed and undirected"),
         ("a -> b\nwet grass -> b", "Line 2.*double quotes"),
         ("a -> b-c", "Line 1"),
+        ("dag {\nIL-6 -> CRP }", "Line 2.*double quotes"),
+        ("age, sex -> bmi\nbmi -> bp", "Line 1.*braces"),
+        ("dag {\nbmi -> bp, chol }", "Line 2.*braces"),
+        ("digraph { node [observed=no]; u }", "not as a default"),
         ("Graph Nodes:\nrain;b\nGraph Edges:\n1. rian --> b", "Line 4.*Did you mean 'rain'"),
         ("Graph Nodes:\na;b\nGraph Edges:\n1. a causes b", "Line 4"),
         ("cause,effect\na,b\nc", "Line 3.*a cause and an effect"),
@@ -173,3 +177,16 @@ def test_an_ambiguous_triple_is_pointed_out(read):
     text = "Graph Nodes:\na;b;c\nGraph Edges:\na --> b\nb --- c\nAmbiguous triples:\n<a, b, c>"
     with pytest.warns(UserWarning, match="<a, b, c>.*line 7.*ambiguous"):
         assert read(text).edges["b", "c"]["kind"] == "undirected"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "digraph { a, b -> c; c -> d [dir=none] }",
+        "pdag { a -> c, b -> c, c -- d }",
+        "from,relation,to\nc,<-,a\nb,->,c\nc,--,d",
+        "from,to,directed,effect,source\na,c,TRUE,0.5,x\nb,c,TRUE,1,y\nc,d,FALSE,2,z",
+    ],
+)
+def test_lists_of_nodes_and_marks_in_other_columns(text, read):
+    assert set(read(text).edges) == {("a", "c"), ("b", "c"), ("c", "d"), ("d", "c")}

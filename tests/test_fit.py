@@ -10,7 +10,8 @@ import pytest
 from causallearn.search.ConstraintBased.PC import pc
 from causallearn.search.ScoreBased.GES import ges
 from pyro.infer import Predictive
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 
@@ -355,3 +356,51 @@ def test_bad_input_is_named(mechanisms, change, message):
     graph = nx.DiGraph([("rain", "y"), ("sun", "y")])
     with pytest.raises((ValueError, TypeError), match=message):
         fit(**{"graphs": graph, "data": GOOD, "mechanisms": mechanisms} | change)
+
+
+@pytest.mark.parametrize("rows", [45, 300])
+def test_a_count_with_a_linear_mean_stays_linear(rows):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"a": np.linspace(0, 10, rows)})
+    data["y"] = rng.poisson(0.5 + data.a)
+    e = explain(fit(nx.DiGraph(["ay"]), data), {"a": [0.0, 5.0, 10.0]}, target="y")
+    assert_values(e, [[-5], [0], [5]], 2 / rows**0.5)
+
+
+def test_a_copula_does_not_depend_on_how_categories_are_spelt():
+    rng = np.random.default_rng(0)
+    codes = rng.integers(3, size=1500)
+    x, results = 4.0 * (codes == 1) + rng.normal(size=1500), []
+    for names in ("abc", "azc"):
+        model = fit(
+            ChainGraph([["g", "x"]], False),
+            pd.DataFrame({"g": np.array(list(names))[codes], "x": x}),
+        )
+        results.append(explain(model, {"g": names[1]}, target="x"))
+    assert_values(results[0], results[1].values, np.hypot(results[1].stderr, 0.02))
+    assert results[0].values > 1.5  # of the 2.67 that no single correlation can reach
+
+
+def test_a_bootstrap_keeps_rare_values_and_a_regressors_noise():
+    a, noise = np.random.default_rng(0).normal(size=(2, 300))
+    data = pd.DataFrame({"rare": np.arange(300) < 2, "a": a, "y": a + noise}).astype(float)
+    assert len(fit(nx.DiGraph([("rare", "y")]), data, mechanisms="linear", bootstrap=50)) == 50
+    nearest = {"y": KNeighborsRegressor(1)}
+    for model in fit(nx.DiGraph(["ay"]), data, mechanisms=nearest, bootstrap=3).models:
+        assert model.mechanisms["y"].score < 0.3  # one neighbour doubles the noise's variance
+
+
+def test_a_classifier_stands_for_the_nodes_own_second_class():
+    a, noise = np.random.default_rng(0).normal(size=(2, 500))
+    data = pd.DataFrame(
+        {"a": a, "y": pd.Categorical(np.where(a > noise, "yes", "no"), ["yes", "no"])}
+    )
+    for predictors in (None, {"y": LogisticRegression().fit(data[["a"]], data.y)}):
+        model = fit(nx.DiGraph(["ay"]), data, predictors=predictors)
+        assert explain(model, {"a": 1.0}, target="y").values < -0.2
+
+
+def test_causal_learns_numbers_are_not_guessed_at():
+    data = linear_rows(paper.CHAIN, 500)[["X3", "X1", "X2"]]
+    with pytest.raises(ValueError, match="node_names"):
+        fit(pc(data.to_numpy(), show_progress=False), data)

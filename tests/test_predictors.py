@@ -111,3 +111,17 @@ def test_a_pipeline_on_text_is_called_in_few_large_batches():
 def test_bad_predictors_are_named(target, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         explain(MODEL, ROW, target=target, **options)
+
+
+def test_a_slope_is_not_lost_at_a_row_that_is_almost_zero():
+    line = LinearRegression().fit(X, 1e6 + X["wind speed"] + 2 * X.b)
+    e = explain(MODEL, {"wind speed": 1e-17, "b": -3e-17}, target=line, payoff="marginal")
+    np.testing.assert_allclose(e.values, [[0, -0.6]], atol=1e-8)
+
+
+def test_a_code_that_a_pipeline_one_hot_encodes_is_not_drawn_as_a_fraction():
+    data = X.assign(season=np.arange(200) % 4)[["season"]]
+    pipeline = make_pipeline(OneHotEncoder(handle_unknown="ignore"), Ridge()).fit(data, Y)
+    model = fit(nx.empty_graph(["season"], nx.DiGraph), data, mechanisms="linear")
+    with pytest.raises(ValueError, match="treats 'season' as categories"):
+        explain(model, data[:1], target=pipeline)

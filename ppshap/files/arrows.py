@@ -18,7 +18,7 @@ _TOKEN = re.compile(
     |(?P<quoted>"(?:[^"\\]|\\.)*+")
     |(?P<mark>(?:[<@]|o(?=-[->o]\s))-+[>@]?(?:o(?=\s))?|-+[>@]|--+(?:o(?=\s))?)
     |(?P<html><(?:[^<>]|<[^<>]*+>)*+>)
-    |(?P<name>-?[\w.]+)
+    |(?P<name>(?:(?<![\w.])-)?[\w.]+)
     |(?P<sign>[][{}=;,:])""",
     re.X | re.S,
 )
@@ -60,6 +60,7 @@ def _tokens(text: str) -> Iterator[_Token]:
 class _Parser:
     def __init__(self, tokens: list[_Token]) -> None:
         self.tokens, self.position = tokens, 0
+        self.arrow_lines = {token.line for token in tokens if token.kind == "mark"}
         self.dialect = ""
         self.nodes: dict[str, Attributes] = {}
         self.edges: list[tuple[str, str, _Token, Attributes]] = []
@@ -120,13 +121,15 @@ class _Parser:
                 and (word := self._keyword("graph", "node", "edge"))
             ):
                 own = self._attributes()
+                if word == "node" and own.keys() & {"latent", "unobserved", "observed"}:
+                    raise self._error("latent marks on the nodes themselves, not as a default,")
                 defaults |= own if word == "edge" else {}
             else:
                 mentioned |= dict.fromkeys(self._chain(defaults, depth))
         return list(mentioned)
 
     def _chain(self, defaults: Attributes, depth: int) -> list[str]:
-        start = self.tokens[self.position]
+        start, after_comma = self.tokens[self.position], self.tokens[self.position - 1].kind == ","
         group = self._group(defaults, depth)
         mentioned, alone = list(group), self._attributes()
         self._mark(group, alone, start)
@@ -141,6 +144,15 @@ class _Parser:
                 raise ValueError(f"Line {mark.line}: the limit is {MAX_EDGES:,} edges.")
             self.edges += [(a, b, mark, defaults | own) for a in causes for b in effects]
         following = self.tokens[self.position]
+        if (
+            not depth
+            and not joined
+            and (after_comma or following.kind == ",")
+            and start.line in self.arrow_lines
+        ):
+            raise ValueError(
+                f"Line {start.line}: put a list of nodes in braces, as in {{a b}} -> c."
+            )
         same_line = following.line == self.tokens[self.position - 1].line
         if not self.dialect and not depth and same_line and following.kind in ("name", "quoted"):
             raise self._error("an arrow, a new line, or double quotes around a name with a space")
@@ -163,7 +175,12 @@ class _Parser:
         while self.dialect in _DOT and self._take(":"):  # where on the node the edge is drawn
             self._need("name", "quoted")
         self.nodes.setdefault(name, {})
-        return [name]
+        names = [name]
+        # In DOT a comma joins nodes. Elsewhere it parts statements, which `_chain` checks.
+        while self.dialect in _DOT and self._take(","):
+            self.nodes.setdefault(name := self._need("name", "quoted").text, {})
+            names.append(name)
+        return names
 
     def _attributes(self) -> Attributes:
         attributes = {}

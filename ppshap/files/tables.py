@@ -11,9 +11,12 @@ from ppshap.graphs.pattern import Pattern
 Row = tuple[int, list[str]]  # a line number and its cells
 
 _MAX_TITLE_LINES = 10
-_CAUSES = ("cause", "from", "source", "parent", "src", "tail", "node1")
-_EFFECTS = ("effect", "to", "target", "child", "dst", "head", "node2")
-_KINDS = ("kind", "type", "edge", "edgetype", "interaction", "direction", "mark", "e")
+# Columns for the cause and the effect, the least ambiguous first.
+_ENDS = [
+    *[("cause", "effect"), ("from", "to"), ("parent", "child"), ("source", "target")],
+    *[("src", "dst"), ("tail", "head"), ("node1", "node2")],
+]
+_KINDS = ("kind", "type", "edge", "edgetype", "interaction", "direction", "mark")
 _STRENGTHS = ("weight", "score", "strength", "value", "probability")
 _WORDS = {"directed": "->", "undirected": "--", "bidirected": "<->", "": "->"}
 _ANSWERS = {"": 0, "-": 0, "false": 0, "no": 0, "true": 1, "yes": 1, "x": 1}
@@ -30,7 +33,7 @@ def read(text: str) -> Pattern:
         header = ["".join(filter(str.isalnum, cell.lower())) for cell in table[0][1]]
         if _is_matrix(table):
             pattern = _matrix(table)
-        elif set(header) & set(_CAUSES) and set(header) & set(_EFFECTS):
+        elif any(set(pair) <= set(header) for pair in _ENDS):
             pattern = _edge_list(table[1:], header)
         else:
             continue
@@ -63,16 +66,21 @@ def _without_blank_columns(rows: list[Row]) -> list[Row]:
 
 
 def _edge_list(rows: list[Row], header: list[str]) -> Pattern:
-    pattern = Pattern()
+    pattern, ends = Pattern(), next(pair for pair in _ENDS if set(pair) <= set(header))
     for number, cells in rows:
         with on_line(number):
             if any(cells[len(header) :]):
                 raise ValueError(f"It has {len(cells)} cells, but the header has {len(header)}.")
             row = dict(zip(header, cells, strict=False))
-            cause, effect, kind, strength = (
+            cause, effect = (row.pop(word, "") for word in ends)
+            kind, strength = (
                 next((row[word] for word in words if word in row), "")
-                for words in (_CAUSES, _EFFECTS, _KINDS, _STRENGTHS)
+                for words in (_KINDS, _STRENGTHS)
             )
+            # An edge mark counts under any heading.
+            kind = next((c for c in row.values() if len(c) > 1 and MARK.fullmatch(c)), kind)
+            if row.get("directed") and not _number(row["directed"]):
+                kind = "--"
             if not (cause and effect):
                 raise ValueError(f"An edge needs a cause and an effect, but it has {cells}.")
             if strength and _number(strength) == 0:

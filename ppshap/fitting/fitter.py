@@ -16,7 +16,7 @@ from ppshap.graphs.chain import ChainGraph
 from ppshap.graphs.equivalence import Parents
 from ppshap.inference.copula import draw_within
 from ppshap.models.chain import ChainModel, Component
-from ppshap.models.distributions import score_range
+from ppshap.models.distributions import Numbered, score_range
 from ppshap.models.linear import LinearSEM
 from ppshap.models.mechanisms import Equation, Learned, Mechanism
 from ppshap.models.structural import StructuralModel
@@ -68,13 +68,12 @@ class Fitter:
 
     def _sample(self, resample: int) -> Sample:
         if resample not in self._samples:
-            size, generator = (
-                len(self._samples[0]),
-                seeded_generator(self._seed, "bootstrap", resample),
-            )
-            self._samples[resample] = self._samples[0].take(
-                torch.randint(size, (size,), generator=generator)
-            )
+            whole, generator = self._samples[0], seeded_generator(self._seed, "bootstrap", resample)
+            for _ in range(100):  # one that has lost all of a rare value cannot be fitted
+                drawn = whole.take(torch.randint(len(whole), (len(whole),), generator=generator))
+                if drawn.varying == whole.varying:
+                    break
+            self._samples[resample] = drawn
         return self._samples[resample]
 
     def _choose(self, node: str, parents: Collection[str]) -> tuple[Learner, float | None]:
@@ -93,6 +92,7 @@ class Fitter:
         for members, confounded in zip(graph.components, graph.confounded, strict=True):
             mechanisms = {node: self.mechanism(node, earlier, resample) for node in members}
             with working_precision():
+                mechanisms = _with_ordered_levels(mechanisms, self._sample(resample))
                 correlation = self._correlation(mechanisms, self._sample(resample))
             components.append(Component(mechanisms, correlation, confounded))
             earlier = earlier.union(members)
@@ -128,6 +128,35 @@ class Fitter:
                 )
             history.append(correlation)
         return torch.stack(history[1:][-8:]).mean(0)
+
+
+def _with_ordered_levels(
+    mechanisms: Mapping[str, Mechanism], sample: Sample
+) -> dict[str, Mechanism]:
+    """Order each category's levels by how the other members vary with them.
+
+    A copula gives a member one score, so the alphabet would otherwise decide what it can express.
+    """
+
+    def residuals(node: str) -> Tensor:
+        d, value = mechanisms[node].distribution(sample.values), sample.values[node]
+        if sample.columns[node].kind == "categorical":
+            return sample.columns[node].inputs(value, curved=False) - d.probs
+        return torch.stack(score_range(d, value), 1).clamp(-4, 4).mean(1, keepdim=True)
+
+    ordered = dict(mechanisms)
+    for node, own in mechanisms.items():
+        if sample.columns[node].output_shape and isinstance(own, Learned) and len(mechanisms) > 1:
+            others = torch.cat([residuals(other) for other in mechanisms if other != node], 1)
+            counts = sample.columns[node].inputs(sample.values[node], curved=False).sum(0) + 1
+            weighted = residuals(node).T @ others / counts.sqrt()[:, None]
+            order = (torch.linalg.svd(weighted).U[:, 0] / counts.sqrt()).argsort()
+            ordered[node] = replace(own, family=partial(_in_order, order=order))
+    return ordered
+
+
+def _in_order(logits: Tensor, order: Tensor) -> Numbered:
+    return Numbered(logits[..., order], order.double())
 
 
 def _check_identified(task: Task, sample: Sample) -> None:

@@ -1,5 +1,6 @@
 """The kinds of mechanism that can be fitted to a node."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -67,23 +68,22 @@ class Task:
         link = Curve(_quantiles(latent, 1.0, 8).y, _quantiles(spread, self.node.scale, 8).y)
         return Learned(mean, self._shaped(residuals, link), self._named(deep, "on normal scores"))
 
-    def counts(self, sample: Sample, deep: bool = False) -> Mechanism:
+    def counts(self, sample: Sample, deep: bool = False, log_link: bool = False) -> Mechanism:
         y = sample.values[self.node.name]
+        link = partial(
+            _rate, mean=float(y.mean()) + 1e-9, most=float(y.max()) if log_link else None
+        )
 
         def loss(outputs: Tensor) -> Tensor:
-            log_rate = outputs[:, 0].clamp(max=40)
-            return (log_rate.exp() - y * log_rate).sum() / max(
-                1.0, float(y.var() / y.mean()) ** 0.5
-            )
+            rate = link(outputs)
+            return (rate - y * rate.log()).sum() / max(1.0, float(y.var() / y.mean()) ** 0.5)
 
-        log_rate = self._train(sample, (y.mean() + 1e-9).log()[None], loss, deep)
-        # Beyond the data a log link would explode, so the rate stops at ten times their largest.
-        most = float((10 * y.max() + 10).log())
-        rate = log_rate(sample.values)[..., 0].clamp(max=most).exp().expand_as(y)
+        network = self._train(sample, torch.zeros(1), loss, deep)
+        rate = link(network(sample.values)).expand_as(y)
         excess = float((((y - rate).square() - rate) / rate.clamp(min=0.1)).sum() / rate.sum())
         size = 1 / excess if excess * float(y.mean()) > 0.02 else None
-        name = "negative binomial" if size else "Poisson"
-        return Learned(log_rate, partial(_count, size=size, most=most), self._named(deep, name))
+        name = self._named(deep, "negative binomial" if size else "Poisson")
+        return Learned(network, partial(_count, link=link, size=size), "log-" * log_link + name)
 
     def classes(self, sample: Sample, deep: bool = False) -> Mechanism:
         y, node = sample.values[self.node.name], self.node
@@ -113,7 +113,7 @@ class Task:
     def given(self, estimator: Any, sample: Sample) -> Mechanism:
         """The user's regressor, with noise from its errors on rows that it did not see."""
         from sklearn.base import clone
-        from sklearn.model_selection import KFold, cross_val_predict
+        from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
         x = as_frame(self.parents, [sample.values[parent.name].numpy() for parent in self.parents])
         y, estimator = sample.values[self.node.name], clone(estimator)
@@ -121,7 +121,11 @@ class Task:
             k for k, v in estimator.get_params().items() if k.endswith("random_state") and v is None
         ]
         estimator.set_params(**dict.fromkeys(unseeded, self.seed))
-        folds = KFold(min(5, len(y)), shuffle=True, random_state=self.seed)
+        # The copies of a row in a bootstrap resample stay together, or they would leak.
+        rows, copies = sample.origins.unique(return_inverse=True)
+        folds = PredefinedSplit(
+            (torch.randperm(len(rows), generator=self._generator()) % 5)[copies]
+        )
         residuals = y - torch.tensor(cross_val_predict(estimator, x, y.numpy(), cv=folds)).flatten()
         return Learned(
             Regressor(self.parents, estimator.fit(x, y.numpy())),
@@ -194,11 +198,18 @@ def _shaped(outputs: Tensor, form: Shape) -> Any:
     return Shaped(outputs[..., 0], form)
 
 
-def _count(outputs: Tensor, size: float | None, most: float) -> Any:
-    log_rate = outputs[..., 0].clamp(max=most)
+def _rate(outputs: Tensor, mean: float, most: float | None) -> Tensor:
+    """Return a count's mean: linear until it nears zero, or else exponential up to a limit."""
+    if most is None:
+        return mean * functional.softplus(1 + outputs[..., 0], beta=20).clamp(min=1e-12)
+    # Beyond the data a log link would explode, so it stops at ten times their largest count.
+    return mean * outputs[..., 0].clamp(-30, math.log(10 * (most + 1) / mean)).exp()
+
+
+def _count(outputs: Tensor, link: Callable[[Tensor], Tensor], size: float | None) -> Any:
     if size is None:
-        return dist.Poisson(log_rate.exp())
-    return dist.NegativeBinomial(size, logits=log_rate - torch.tensor(size).log())
+        return dist.Poisson(link(outputs))
+    return dist.NegativeBinomial(size, logits=(link(outputs) / size).log())
 
 
 def _binary(outputs: Tensor) -> Any:

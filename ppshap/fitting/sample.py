@@ -16,16 +16,25 @@ from ppshap.models.mechanisms import Equation
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Each column's values, as its site holds them."""
+    """Each column's values as its site holds them, and the table's row that each came from."""
 
     columns: Mapping[str, Column]
     values: Mapping[str, Tensor]
+    origins: Tensor
 
     def __len__(self) -> int:
-        return len(next(iter(self.values.values())))
+        return len(self.origins)
 
     def take(self, rows: Tensor) -> "Sample":
-        return Sample(self.columns, {name: values[rows] for name, values in self.values.items()})
+        return Sample(
+            self.columns,
+            {name: values[rows] for name, values in self.values.items()},
+            self.origins[rows],
+        )
+
+    @cached_property
+    def varying(self) -> set[str]:
+        return {name for name, values in self.values.items() if (values != values[0]).any()}
 
     @cached_property
     def _moments(self) -> tuple[dict[str, int], np.ndarray, np.ndarray, np.ndarray]:

@@ -76,7 +76,7 @@ def _candidates(
     elif only_linear:
         return [normal], []
     elif node.kind == "count":
-        flexible = [task.counts, task.additive, task.warped]
+        flexible = [task.counts, partial(task.counts, log_link=True), task.additive, task.warped]
         flexible += [task.classes] if node.levels is not None else []
     else:
         flexible = [task.additive, task.warped]
@@ -86,7 +86,8 @@ def _candidates(
         flexible.sort(key=lambda learner: learner != task.warped)
     # Without a bound, a network's mean can do whatever a change of scale would.
     bounded = heaped or node.low > -math.inf
-    deep: list[Learner] = [partial(f, deep=True) for f in flexible if bounded or f != task.warped]
+    curved = [f for f in flexible if not isinstance(f, partial) and (bounded or f != task.warped)]
+    deep: list[Learner] = [partial(learner, deep=True) for learner in curved]
     fits = node.kind == "continuous" and not heaped and _keeps_bounds(task, normal(sample), sample)
     return [normal] * fits + flexible, deep if task.parents and not only_linear else []
 

@@ -55,7 +55,8 @@ class Column:
         scale = x.std() or 1.0
         shape = x.mean(), scale, quartiles[1], (quartiles[2] - quartiles[0]) or scale
         if as_continuous and dtype.kind != "b":
-            return cls(label, dtype, "continuous", None, -math.inf, math.inf, *map(float, shape))
+            codes = pd.Index(values) if len(values) <= min(MAX_CATEGORIES, len(x) / 5) else None
+            return cls(label, dtype, "continuous", codes, -math.inf, math.inf, *map(float, shape))
         whole, few = (values == values.round()).all(), len(values) <= min(_FEW_VALUES, len(x) / 5)
         kind = "continuous"
         if set(values) <= {0, 1}:
@@ -97,6 +98,8 @@ class Column:
             self._require(series, [isinstance(v, Real | np.bool_) for v in series], "a number")
         x = series.astype(np.float64)
         if self.kind == "few-valued" and self.levels is not None:
+            if self.dtype == np.float32:
+                x = x.astype(np.float32).astype(np.float64)
             self._require(series, x.isin(self.levels), f"one of {listing(self.levels)}")
         elif self.is_whole:
             self._require(series, x == x.round(), "a whole number, as in the table")

@@ -170,7 +170,6 @@ def _below(d: Any, value: Tensor, inclusive: int) -> Tensor:
             chance = special.betainc(d.total_count.numpy(), count, 1 - d.probs.numpy())
         return torch.as_tensor(chance).nan_to_num() * torch.as_tensor(count > 0)
     probs = torch.stack([1 - d.probs, d.probs], -1) if isinstance(d, dist.Bernoulli) else d.probs
-    values = d.values if isinstance(d, Numbered) else torch.arange(probs.shape[-1])
-    return (probs * (values <= value[..., None] if inclusive else values < value[..., None])).sum(
-        -1
-    )
+    if isinstance(d, Numbered):
+        value = (d.values == value[..., None]).long().argmax(-1)
+    return (probs * (torch.arange(probs.shape[-1]) < (value + inclusive)[..., None])).sum(-1)

@@ -9,13 +9,8 @@ import torch
 from torch import Tensor
 
 # Steps and estimators that are affine, if a trial agrees; some in that module have a link function.
-_AFFINE = (
-    "sklearn.linear_model",
-    "StandardScaler",
-    "RobustScaler",
-    "PCA",
-    "torch.nn.modules.linear",
-)
+_AFFINE_MODULES = ("sklearn.linear_model", "torch.nn.modules.linear")
+_AFFINE_STEPS = (".StandardScaler", ".RobustScaler", ".PCA")
 
 
 class Adapter:
@@ -34,6 +29,7 @@ class Adapter:
         self.classes: list[Hashable] | None = (
             np.asarray(classes).tolist() if len(classes) > 2 else None
         )
+        self.second_class = classes[1] if len(classes) == 2 else None
         if classes and not self._classifies:
             raise TypeError(
                 f"{self.name} gives no probabilities. Explain its decision_function instead."
@@ -63,7 +59,7 @@ class Adapter:
     def may_be_affine(self) -> bool:
         steps = [step for _, step in getattr(self._owner, "steps", [("", self._owner)])]
         names = [f"{type(step).__module__}.{type(step).__name__}" for step in steps]
-        known = all(n.startswith(_AFFINE) or n.endswith(_AFFINE) for n in names)
+        known = all(n.startswith(_AFFINE_MODULES) or n.endswith(_AFFINE_STEPS) for n in names)
         labels = self.name == "predict" and hasattr(self._owner, "classes_")
         return known and not (self._classifies or labels or any("glm" in name for name in names))
 
@@ -86,6 +82,8 @@ class Adapter:
 def _column_names(owner: Any) -> list[str]:
     if hasattr(owner, "feature_name") and hasattr(owner, "num_feature"):  # a LightGBM booster
         names = owner.feature_name()
+    elif hasattr(statsmodel := getattr(owner, "model", None), "exog_names"):
+        names = None if getattr(statsmodel, "formula", None) else owner.model.exog_names
     else:
         names = getattr(owner, "feature_names_in_", getattr(owner, "feature_names", None))
     names = [] if names is None else [str(name) for name in names]

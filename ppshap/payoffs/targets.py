@@ -109,6 +109,20 @@ class Predictor:
         bound._decoders = self._decoders | {name: own.decode for name, own in columns.items()}
         return bound
 
+    def check_takes_fractions(self, column: Column) -> None:
+        """Raise if a model draws ``column`` as continuous, but this knows only its own values."""
+        if column.kind != "continuous" or column.levels is None or column.name not in self.sites:
+            return
+        label, levels = self.labels[self.sites.index(column.name)], column.levels.to_numpy()
+        probe = self._table.iloc[np.zeros(3 * len(levels), int)].reset_index(drop=True)
+        probe[label] = np.concatenate([levels + step * column.scale for step in (0, -1e-4, 1e-4)])
+        at, below, above = self.adapter(probe).reshape(3, len(levels), -1)
+        if ((below == above) & (below != at)).any():
+            raise ValueError(
+                f"{self.name} treats {label!r} as categories, but the model draws it as a "
+                'continuous number. Fit with mechanisms="auto", or give it a category dtype.'
+            )
+
     @cached_property
     def equation(self) -> Equation | None:
         """The predictor as a linear function, if it is of a linear kind and behaves as one."""
@@ -116,7 +130,7 @@ class Predictor:
             return None
         rows = torch.tensor(self._table.to_numpy(np.float64, copy=True))
         # Steps this long swamp the intercept's rounding, and would show any curve.
-        steps = 2.0**20 * torch.where(rows.abs().amax(0) > 0, rows.abs().amax(0), 1.0)
+        steps = 2.0**50 * rows.abs().amax(0).clamp(min=1)
         points = torch.cat([torch.zeros(1, len(steps)), steps.diag(), -steps[None]])
         at_zero, *moved, opposite = self(list(points.T[..., None]))[:, 0, 0]
         gains = torch.stack(moved) - at_zero

@@ -95,6 +95,9 @@ def explain(
             table = _conformed(as_table(rows, labels, _shapes(first)), first)
             inputs = table[_in_order(labels, features)]
             aim = Outcome(goal) if isinstance(goal, str) else Predictor(goal, inputs)
+            if isinstance(aim, Predictor):
+                for column in columns_of(first).values():
+                    aim.check_takes_fractions(column)
             question = Question(table, players, aim, payoff, orderings, budget.tolerance)
             return answer(question, prepared, weights, budget)
 
@@ -112,7 +115,10 @@ def _predictors_features(adapter: Adapter, rows: Any, features: Any) -> Any:
         raise ValueError(f"{adapter.name} takes columns by position. Give their order as features.")
     names = adapter.names([str(label) for label in getattr(rows, "keys", list)()])
     if names and features is not None and set(names) != set(map(str, features)):
-        raise ValueError(f"{adapter.name} was fitted on {listing(names)}, not on these features.")
+        raise ValueError(
+            f"{adapter.name} was fitted on {listing(names)}, not on these features. To feed it "
+            "other columns than the model has, wrap it in a function."
+        )
     return names or features
 
 

@@ -22,18 +22,26 @@ Story = Parents | ChainGraph | EquivalenceClass
 
 
 def read_story(graph: Any, table: pd.DataFrame) -> Story:
+    numbered = [f"X{i + 1}" for i in range(table.shape[1])]
+    if isinstance(graph, EquivalenceClass) and graph.nodes == numbered and "X1" not in table:
+        raise ValueError(
+            "The class has numbered nodes. Run causal-learn with node_names=list(table)."
+        )
     if isinstance(graph, ChainGraph | EquivalenceClass):
         return graph
     if isinstance(graph, str) or hasattr(graph, "read_text"):
         raise TypeError(f"fit takes a graph. To read a file, pass read_graph({str(graph)!r}).")
     pattern = Pattern.of(graph)
-    numbered = [f"X{i + 1}" for i in range(table.shape[1])]
     # Unless it is given names, causal-learn numbers the columns.
-    if not isinstance(graph, nx.Graph) and list(pattern.nodes) == numbered:  # noqa: SIM102
-        if set(numbered) != set(names := list(map(str, table.columns))):
-            pattern = Pattern.of(
-                nx.relabel_nodes(pattern.to_networkx(), dict(zip(numbered, names, strict=True)))
+    names = list(map(str, table.columns))
+    if not isinstance(graph, nx.Graph) and list(pattern.nodes) == numbered != names:
+        if set(numbered) & set(names):
+            raise ValueError(
+                "causal-learn's X1, X2, ... could be the table's columns by name or by position. "
+                "Run it with node_names=list(table)."
             )
+        renamed = nx.relabel_nodes(pattern.to_networkx(), dict(zip(numbered, names, strict=True)))
+        pattern = Pattern.of(renamed)
     if pattern.latent:
         raise ValueError(
             f"The graph marks {listing(pattern.latent)} as latent, but fit needs every node "

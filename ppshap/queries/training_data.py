@@ -29,7 +29,7 @@ def as_sample(table: pd.DataFrame, nodes: Sequence[str], only_linear: bool) -> S
         node: torch.tensor(column.encode(table[column.label]).to_numpy(np.float64, copy=True))
         for node, column in columns.items()
     }
-    return Sample(columns, values)
+    return Sample(columns, values, torch.arange(len(table)))
 
 
 def rows_with(covariance: pd.DataFrame) -> pd.DataFrame:
@@ -75,6 +75,11 @@ def as_learned(
     predictions = predictor(table[[labels[name] for name in names]].copy()).squeeze(-1).numpy()
     if predictions.ndim > 1 or not np.isfinite(predictions).all():
         raise ValueError(f"predictors[{node!r}] must return one finite number for each row.")
+    if predictor.second_class is not None and node in labels:
+        levels = Column.of(table[labels[node]].dropna(), only_linear).levels
+        # The node stands for its own second level, which need not be the classifier's.
+        if levels is not None and levels[0] == predictor.second_class:
+            predictions = 1 - predictions
     if not childless:
         sample = as_sample(table, [*names, node], only_linear)
         if sample.columns[node].kind in ("binary", "categorical"):
