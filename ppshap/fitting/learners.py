@@ -139,12 +139,9 @@ class Task:
         scores = (y - centre) / scale
         network = least_squares(self.parents, curved, inputs, scores)
         if deep:
-            target = scores.float()
-
-            def loss(outputs: Tensor) -> Tensor:  # the Gaussian's, at its best variance
-                return len(y) / 2 * (functional.mse_loss(outputs[:, 0], target) + 1e-4).log()
-
-            network = train(network, inputs, loss, deep, self.steps, self._generator())
+            for steps in (self.steps // 3, self.steps - self.steps // 3):
+                loss = _error_loss(scores, scores - network.forward(inputs)[:, 0])
+                network = train(network, inputs, loss, deep, steps, self._generator())
         offset = centre + scale * (scores - network.forward(inputs)[:, 0]).mean()
         (weights, bias), layers = network.direct, list(network.layers)
         layers[-1:] = [(w * scale, b * scale) for w, b in layers[-1:]]
@@ -173,6 +170,18 @@ class Task:
 
     def _generator(self) -> torch.Generator:
         return seeded_generator(self.seed, self.node.name, [parent.name for parent in self.parents])
+
+
+def _error_loss(y: Tensor, residuals: Tensor) -> Callable[[Tensor], Tensor]:
+    """Return a Gaussian's loss at its best scale; or Laplace's, if residuals so far look like it.
+
+    That is twice as efficient on such noise, and while the noise is symmetric finds the same mean.
+    """
+    target, z = y.float(), (residuals - residuals.mean()) / residuals.std()
+    if len(y) > 1000 and z.abs().mean() < 0.74 and z.median().abs() < 0.03:
+        softness = float(0.05 * residuals.var())
+        return lambda out: len(y) * ((out[:, 0] - target).square() + softness).sqrt().mean().log()
+    return lambda out: len(y) / 2 * (functional.mse_loss(out[:, 0], target) + 1e-4).log()
 
 
 def _quantiles(values: Tensor, scale: float, fineness: int = 1) -> Curve:

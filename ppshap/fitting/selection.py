@@ -18,7 +18,7 @@ from ppshap.noise import seeded_generator
 
 MIN_ROWS = 50  # with fewer, held-out rows cannot tell mechanisms apart
 _FOLDS = 5
-_TRIAL_STEPS = 200
+_TRIAL_STEPS = 150
 _ENOUGH_HELD_OUT = 1500
 _LEVELS = (torch.arange(20, dtype=torch.float64)[:, None] + 0.5) / 20
 

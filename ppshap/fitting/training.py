@@ -14,7 +14,7 @@ from ppshap.models.mechanisms import Network, design
 
 Loss = Callable[[Tensor], Tensor]  # minus the log-likelihood of all rows, given the outputs
 
-_HIDDEN = (16, 16)
+_HIDDEN = (12, 8)
 
 
 def inputs_of(sample: Sample, parents: Sequence[Column], curved: bool) -> Tensor:
@@ -43,9 +43,9 @@ def train(
             layers.append((weights, 0.5 * torch.randn(after, generator=generator)))
         layers[-1] = (0.1 * layers[-1][0], 0 * layers[-1][1])
     tensors = [tensor for layer in (start.direct, *layers) for tensor in layer]
-    sizes, inputs = [tensor.numel() for tensor in tensors], inputs.float()
+    sizes, inputs = [tensor.numel() for tensor in tensors], inputs.T.float().contiguous().T
     # With few rows a firm prior would leave nothing but the line; with many, a weak one overfits.
-    precision = min(12.0, 1 + len(inputs) / 800)
+    precision = min(10.0, 1 + len(inputs) / 800)
     penalty = torch.cat([torch.full((t.numel(),), precision * (t.dim() > 1)) for t in tensors])
     penalty[: sizes[0]] = 0.01  # the linear part needs only to be kept finite
 
@@ -58,13 +58,18 @@ def train(
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         flat = torch.tensor(point, dtype=torch.float32, requires_grad=True)
-        value = (loss(network(flat).forward(inputs)) + penalty.float() @ flat.square() / 2) / len(
+        value = (loss(network(flat).forward(inputs, _by_column)) + penalty.float() @ flat.square() / 2) / len(
             inputs
         )
         return value.item(), torch.autograd.grad(value, flat)[0].double().numpy()
 
     point = torch.cat([tensor.flatten().double() for tensor in tensors]).numpy()
     with torch.enable_grad():
-        options = {"maxiter": steps, "ftol": 1e-7, "maxcor": 30}
+        options = {"maxiter": steps, "ftol": 1e-7, "maxcor": 20}
         found = optimize.minimize(objective, point, jac=True, method="L-BFGS-B", options=options)
     return network(torch.from_numpy(found.x))
+
+
+def _by_column(inputs: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
+    """Return ``linear``, stored with the rows last. For few units that is much quicker."""
+    return torch.addmm(bias[:, None], weights, inputs.T).T

@@ -55,12 +55,12 @@ class Network:
             return self.direct[1]
         return self.forward(design(self.parents, values, self.curved))
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor, affine: Callable[..., Tensor] = linear) -> Tensor:
         hidden = inputs
         for layer in self.layers[:-1]:
-            hidden = silu(linear(hidden, *layer))
-        direct = linear(inputs, *self.direct)
-        return direct + linear(hidden, *self.layers[-1]) if self.layers else direct
+            hidden = silu(affine(hidden, *layer))
+        direct = affine(inputs, *self.direct)
+        return direct + affine(hidden, *self.layers[-1]) if self.layers else direct
 
 
 def design(parents: Sequence[Column], values: Values, curved: bool) -> Tensor:
