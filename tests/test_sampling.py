@@ -13,7 +13,15 @@ from models.borehole import borehole
 from models.epidemic import epidemic
 from ppshap import SlowModelWarning, ToleranceWarning, explain
 from ppshap.payoffs.replayed import Replayed
-from tests.generate import natural_row, random_program, random_question, unbatchable
+from tests.generate import (
+    as_program,
+    natural_row,
+    random_dag,
+    random_linear,
+    random_program,
+    random_question,
+    unbatchable,
+)
 from tests.reference import assert_values, assert_within_error, do_shapley, shapley
 
 
@@ -215,3 +223,13 @@ def test_float32_is_used_on_ordinary_simulators_and_changes_next_to_nothing(monk
     fine = explain(simulator.model, rows, target="y")
     gap = abs(rough.values - fine.values)
     assert (gap.max(1) > 1e-12).all() and (gap < 0.01 * fine.stderr).all()
+
+
+def test_many_features_equal_the_closed_form():
+    rng = np.random.default_rng(0)
+    model = random_linear(rng, random_dag(rng, 25, density=0.2))
+    rows = pd.DataFrame(rng.normal(size=(5, 25)), columns=model.nodes)
+    target = max(model.nodes, key=lambda node: len(nx.ancestors(model.graph, node)))
+    assert_values(
+        explain(as_program(model), rows, target=target), explain(model, rows, target=target).values
+    )

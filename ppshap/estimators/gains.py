@@ -60,7 +60,7 @@ def float32_suffices(game: Game, rows: Tensor, noise: Noise) -> Tensor:
     payoff = game.payoff
     with suppress(ValueError, RuntimeError):
         if game.orderings.uniform and isinstance(payoff, Flippable):
-            return payoff.float32_suffices(_coalitions(len(payoff.relevant), noise), rows, noise)
+            return payoff.float32_suffices(_coalitions(len(payoff.relevant), noise)[0], rows, noise)
     return torch.zeros(len(rows), dtype=torch.bool)
 
 
@@ -87,16 +87,20 @@ def _reduce(gains: Iterable[Tensor], counted: Tensor) -> Gains:
 def _flip(payoff: Flippable, rows: Tensor, noise: Noise, dtype: torch.dtype) -> Iterator[Tensor]:
     """Flip each player in or out. Given a uniform share held, the others are its predecessors."""
     relevant = payoff.relevant.tolist()
-    coalitions = _coalitions(len(relevant), noise)
+    coalitions, weights = _coalitions(len(relevant), noise)
     draws = payoff.flips(coalitions, rows, noise, dtype)
     here = next(draws).expand(len(rows), noise.draws, -1)
-    signs = 1 - 2 * coalitions[..., None].to(dtype)
+    signs = torch.where(coalitions, -weights, weights)[..., None].to(dtype)
     for matters, sign in zip(relevant, signs, strict=True):
         yield (next(draws) - here).mul_(sign) if matters else torch.zeros_like(here)
 
 
-def _coalitions(players: int, noise: Noise) -> Tensor:
-    return (noise.uniform("arrivals", players) < noise.uniform("share held", 1)).T.contiguous()
+def _coalitions(players: int, noise: Noise) -> tuple[Tensor, Tensor]:
+    """Return a coalition for each draw, and weights that make the share held count as uniform."""
+    # Among many players, the long paths that small coalitions leave open are most of the noise.
+    u, power = noise.uniform("share held", 1), 1.3 if players > 12 else 1.0
+    coalitions = noise.uniform("arrivals", players) < u**power
+    return coalitions.T.contiguous(), power * u[:, 0] ** (power - 1)
 
 
 def _walk(game: Game, rows: Tensor, noise: Noise, base: Tensor, full: Tensor) -> Tensor:

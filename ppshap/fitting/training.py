@@ -58,9 +58,9 @@ def train(
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         flat = torch.tensor(point, dtype=torch.float32, requires_grad=True)
-        value = (loss(network(flat).forward(inputs, _by_column)) + penalty.float() @ flat.square() / 2) / len(
-            inputs
-        )
+        value = (
+            loss(network(flat).forward(inputs, _by_column)) + penalty.float() @ flat.square() / 2
+        ) / len(inputs)
         return value.item(), torch.autograd.grad(value, flat)[0].double().numpy()
 
     point = torch.cat([tensor.flatten().double() for tensor in tensors]).numpy()

@@ -15,8 +15,8 @@ from ppshap.programs.simulator import Simulator
 from ppshap.tapes.precision import to_working_precision, working_precision
 from ppshap.tapes.tape import Plan, Values
 
-# Larger batches outweigh the cost of a torch call, until what flips keep outgrows the CPU's cache.
-_STEP_SIZE, _KEPT_SIZE = 2**17, 3 * 2**22
+# Large batches outweigh the cost of a torch call. These bound one step, and all that flips keep.
+_STEP_SIZE, _KEPT_SIZE = 2**18, 12 * 2**22
 
 
 class Replayed(Simulated, Flippable):
@@ -54,9 +54,12 @@ class Replayed(Simulated, Flippable):
         largest = max(tape.sizes[slot] for slot in needed)
         alive = sum(tape.sizes[slot] for slot in kept & varying) + 8 * largest + 2 * len(outputs)
         self.batch = max(1, min(4 * _STEP_SIZE // (3 + max(1, largest)), _KEPT_SIZE // alive))
+        if not isinstance(target, Outcome):  # a predictor may expand its inputs many times over
+            self.batch = min(self.batch, Flippable.batch)
         # Noise and what depends on it alone are kept in float64, for every row.
         static = sum(tape.sizes[slot] for slot in needed - varying)
-        self.batch_draws = min(self.batch_draws, _KEPT_SIZE // (1 + static))
+        self.batch_draws = min(self.batch_draws, _KEPT_SIZE // (4 + 4 * static))
+        self._heap_pin: list[Tensor] = []
         self._cache: list[tuple[tuple[Noise, int | None], Values, Tensor]] = []
 
     @property
@@ -78,6 +81,8 @@ class Replayed(Simulated, Flippable):
     ) -> Iterator[Tensor]:
         values = self._coalition_plan(self._inputs(coalitions, rows, noise, dtype), dtype)
         yield self._result(values, rows)
+        # While this late allocation lives, glibc keeps the heap below it for the next batch.
+        self._heap_pin[:] = [torch.empty(len(rows) * noise.draws)]
         for masks, plan in zip(filter(None, self._masks), self._flip_plans, strict=True):
             flipped = plan(values | dict.fromkeys(masks, 1 - values[masks[0]]), dtype)
             draws = self.target([flipped[slot] for slot in self.circuit.outputs])
