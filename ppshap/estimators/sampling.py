@@ -105,7 +105,9 @@ class _Run:
         left = (predicted - self.draws)[wanting].clamp(min=0).sum()
         self.bar.total = self.bar.n + int(left) * len(self.tallies)
 
-        most_rows = max(1, min(_ROWS_PER_BATCH, self._batch // REPLICATES))
+        # Few rows and many draws share their noise best, so long as that still fills a batch.
+        filling = self._batch // min(stop - start, self._batch_draws)
+        most_rows = max(1, filling, min(_ROWS_PER_BATCH, self._batch // REPLICATES))
         batches = rows.tensor_split(-(-len(rows) // most_rows))
         step = REPLICATES * max(
             1, min(self._batch // len(batches[0]), self._batch_draws) // REPLICATES
