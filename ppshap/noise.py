@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Hashable, Mapping
 from functools import cached_property
 from itertools import accumulate
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -67,11 +68,18 @@ class Noise:
     def __init__(self, sequence: NoiseSequence, start: int, stop: int) -> None:
         self._sequence, self._span = sequence, (start, stop)
         self._others: dict[tuple[Hashable, int], Tensor] = {}
+        self._scratch: tuple[object, dict[str, Any]] = None, {}
         self.draws = stop - start
 
     @cached_property
     def _sobol(self) -> Tensor:
         return self._sequence.sobol(*self._span)
+
+    def scratch(self, owner: object) -> dict[str, Any]:
+        """Return a place for what ``owner`` derives from this block, until another asks for it."""
+        if self._scratch[0] is not owner:
+            self._scratch = owner, {}
+        return self._scratch[1]
 
     def head(self, draws: int) -> "Noise":
         """Return a block that starts where this one does, with at most ``draws`` draws."""

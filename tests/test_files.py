@@ -123,6 +123,8 @@ def test_edges_keep_their_kind_and_latent_nodes_their_mark(read, text):
         ("dag { a -> b; a -- b }", "both directed and undirected"),
         ("a -> b\nwet grass -> b", "Line 2.*double quotes"),
         ("a -> b-c", "Line 1"),
+        ("cause,effect\nrain,mud\nRAIN,slips", "'rain' and 'RAIN' look like one node"),
+        (",a,b,note\na,0,1,\nb,0,0,", r"differs in \['note'\]"),
         ("dag {\nIL-6 -> CRP }", "Line 2.*double quotes"),
         ("age, sex -> bmi\nbmi -> bp", "Line 1.*braces"),
         ("dag {\nbmi -> bp, chol }", "Line 2.*braces"),

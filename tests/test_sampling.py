@@ -13,6 +13,7 @@ from models.borehole import borehole
 from models.epidemic import epidemic
 from ppshap import SlowModelWarning, ToleranceWarning, explain
 from ppshap.payoffs.replayed import Replayed
+from ppshap.queries import compute
 from tests.generate import (
     as_program,
     natural_row,
@@ -233,3 +234,10 @@ def test_many_features_equal_the_closed_form():
     assert_values(
         explain(as_program(model), rows, target=target), explain(model, rows, target=target).values
     )
+
+
+def test_rows_beyond_one_block_are_joined_in_order(monkeypatch):
+    monkeypatch.setattr(compute, "_MEMORY", 4000)
+    rows = pd.DataFrame(np.random.default_rng(0).exponential(size=(7, 3)), columns=list("abc"))
+    e = explain(curved, rows, target="y")
+    assert_values(e, [curved_values(row) for row in rows.to_dict("records")])

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 # A prime, so that the Sobol points in one corner do not all share a few buckets.
-_BUCKETS = 1021
+BUCKETS = 1021
 SUSPICIOUS_DRAWS = 2**14  # a tail that still looks heavy after this many probably is
 
 
@@ -12,11 +12,11 @@ class Peaks:
     """The largest sizes seen in each of several series, in fixed memory."""
 
     def __init__(self, series: int) -> None:
-        self._peaks = torch.zeros(series, _BUCKETS, dtype=torch.float64)
+        self._peaks = torch.zeros(series, BUCKETS, dtype=torch.float64)
 
     def add(self, series: Tensor, start: int, sizes: Tensor) -> None:
         """Take the ``(series, draws)`` sizes of the draws from ``start`` on."""
-        buckets = (torch.arange(start, start + sizes.shape[1]) % _BUCKETS).expand_as(sizes)
+        buckets = (torch.arange(start, start + sizes.shape[1]) % BUCKETS).expand_as(sizes)
         self._peaks[series] = self._peaks[series].scatter_reduce_(1, buckets, sizes, "amax")
 
     def tail_index(self, series: Tensor, draws: int) -> tuple[Tensor, Tensor]:

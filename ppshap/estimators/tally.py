@@ -28,10 +28,8 @@ class Tally:
         self.draws = torch.zeros(len(rows), dtype=torch.int64)
         self.differences = torch.zeros(players, len(rows), dtype=torch.int64)
         self._gains = torch.zeros(players, len(rows), REPLICATES, outputs, dtype=torch.float64)
-        self._own_base, self._full = (
-            torch.zeros_like(self._gains[0]),
-            torch.zeros_like(self._gains[0]),
-        )
+        self._own_base = torch.zeros_like(self._gains[0])
+        self._full = torch.zeros_like(self._gains[0])
         self._base, self._base_draws = torch.zeros_like(self._full[0]), 0
         self._base_squares = torch.zeros(outputs, dtype=torch.float64)
         # Sums are of distances from these, which keeps precision far from zero.

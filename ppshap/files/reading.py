@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
@@ -40,9 +41,22 @@ def read_graph(path: str | os.PathLike[str]) -> nx.DiGraph:
         pattern = next(readers, tables.read)(text)
         if not pattern.nodes:
             raise ValueError("It has no nodes.")
+        _check_spelling(pattern)
         causal_order(pattern.directed_part())
         return pattern.to_networkx()
     except UnicodeError:
         raise ValueError(f"{path.name} is not UTF-8 text. Save it again as UTF-8.") from None
     except ValueError as error:
         raise ValueError(f"Cannot read {path.name}. {error}") from None
+
+
+def _check_spelling(pattern: Pattern) -> None:
+    """Raise if one node seems to be spelt in two ways, which would split its edges between them."""
+    spellings: dict[str, str] = {}
+    for name in pattern.nodes:
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        # Symbols such as x and X are often meant to differ.
+        if len(plain) > 2 and spellings.setdefault(plain, name) != name:
+            raise ValueError(
+                f"{spellings[plain]!r} and {name!r} look like one node. Spell them alike."
+            )

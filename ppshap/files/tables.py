@@ -93,6 +93,12 @@ def _without_header(rows: list[Row]) -> Pattern:
     if not rows:
         return Pattern()
     number, first = rows[0]
+    if len(first) > 2 and not first[0]:
+        unmatched = set(first[1:]) ^ {cells[0] for _, cells in rows[1:]}
+        raise ValueError(
+            f"Line {number}: an adjacency table needs the same names along its top and its side, "
+            f"once each, but differs in {sorted(unmatched)[:8]}."
+        )
     marked = len(first) == 3 and MARK.fullmatch(first[1])
     # A first line whose names occur nowhere else may as well be a header in other words.
     if not marked and (

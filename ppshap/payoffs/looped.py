@@ -38,7 +38,6 @@ class Looped(Simulated):
         self._noise_sizes = circuit.noise_sizes(range(len(circuit.tape.steps)))
         self._marginal = marginal
         self._before_target: set[str] = set()
-        self._cache: list[tuple[tuple[Noise, int | None], list[dict[str, Tensor]], Tensor]] = []
 
     @property
     def noise_sizes(self) -> dict[Hashable, int]:
@@ -64,13 +63,12 @@ class Looped(Simulated):
 
     def _natural(self, noise: Noise) -> tuple[list[dict[str, Tensor]], Tensor]:
         """Return the features and the target of each natural run. All rows share them."""
-        key = noise, self._posterior_draw
-        if not self._cache or self._cache[0][0] != key:
+        if not (scratch := noise.scratch(self)):
             features: list[dict[str, Tensor]] = [{} for _ in range(noise.draws)]
             runs = [self._run(noise, draw, {}, 0, own) for draw, own in enumerate(features)]
             empty = self._checked(self.target(stack_runs(runs, (1, noise.draws))), None)
-            self._cache[:] = [(key, features, empty)]
-        return self._cache[0][1:]
+            scratch.update(features=features, empty=empty)
+        return scratch["features"], scratch["empty"]
 
     def _run(
         self,

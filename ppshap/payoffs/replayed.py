@@ -60,7 +60,6 @@ class Replayed(Simulated, Flippable):
         static = sum(tape.sizes[slot] for slot in needed - varying)
         self.batch_draws = min(self.batch_draws, _KEPT_SIZE // (4 + 4 * static))
         self._heap_pin: list[Tensor] = []
-        self._cache: list[tuple[tuple[Noise, int | None], Values, Tensor]] = []
 
     @property
     def noise_sizes(self) -> dict[Hashable, int]:
@@ -111,8 +110,7 @@ class Replayed(Simulated, Flippable):
 
     def _on(self, noise: Noise) -> tuple[Values, Tensor]:
         """Return what depends on noise alone, and the empty coalition. All rows share both."""
-        key = noise, self._posterior_draw
-        if not self._cache or self._cache[0][0] != key:
+        if not (scratch := noise.scratch(self)):
             values = self._constants | self.circuit.noise_values(noise, self._needed)
             posterior_draws = self._posterior_draws(noise)
             for name, slot in self.circuit.parameters.items():
@@ -121,8 +119,8 @@ class Replayed(Simulated, Flippable):
             values = self._noise_plan(values)
             for switch in self.circuit.switches.values():
                 values[switch.mask], values[switch.held] = False, None
-            self._cache[:] = [(key, values, self._result(self._empty_plan(values), None))]
-        return self._cache[0][1:]
+            scratch.update(values=values, empty=self._result(self._empty_plan(values), None))
+        return scratch["values"], scratch["empty"]
 
     def _inputs(
         self, coalitions: Tensor, rows: Tensor, noise: Noise, dtype: torch.dtype = torch.float64

@@ -10,6 +10,7 @@ from torch import Tensor
 from ppshap.errors import ToleranceWarning, listing, warn
 from ppshap.estimators.estimate import Estimate
 from ppshap.estimators.sampling import Budget, Sampled, sample, sample_spread
+from ppshap.estimators.tails import BUCKETS
 from ppshap.noise import REPLICATES
 from ppshap.queries.methods import Method
 from ppshap.results.averaging import averaged_fields
@@ -32,7 +33,8 @@ def compute(
         model_weights = (weights / variants).repeat_interleave(variants)
 
     per_row = len(model_weights) * (methods[0].ancestors.shape[-1] + 2) * _outputs(methods)
-    per_row *= 1 if all(callable(method.source) for method in methods) else REPLICATES
+    if not all(callable(method.source) for method in methods):
+        per_row = per_row * REPLICATES + len(distinct) * BUCKETS
     blocks = []
     unconverged: dict[float, float] = {}
     for rows in torch.arange(len(index)).split(max(1, _MEMORY // per_row)):

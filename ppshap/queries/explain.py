@@ -90,7 +90,7 @@ def explain(
             named = dict(zip(models.names, models.models, strict=True))
             weights = torch.tensor(models.weights)
         with isolated(budget.seed):
-            prepared = for_each(named, lambda one: _prepare(one, payoff, roles, draws))
+            prepared = for_each(named, lambda one: _prepare(one, roles, draws))
             first = next(iter(prepared.values()))
             table = _conformed(as_table(rows, labels, _shapes(first)), first)
             inputs = table[_in_order(labels, features)]
@@ -127,7 +127,7 @@ def _in_order(labels: list[Hashable], features: Sequence[Hashable] | None) -> li
     return labels if features is None else [by_name[str(f)] for f in features if str(f) in by_name]
 
 
-def _prepare(model: Any, payoff: str, roles: Mapping[str, str], draws: Mapping[str, Tensor]) -> Any:
+def _prepare(model: Any, roles: Mapping[str, str], draws: Mapping[str, Tensor]) -> Any:
     if draws and isinstance(model, Background | ChainModel):
         raise ValueError(f"A {type(model).__name__} takes no posterior_samples.")
     return Simulator(model, roles, draws) if needs_running(model, bool(draws)) else model
