@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.special import ndtr, ndtri
 
 from ppshap.fitting.sample import Sample
-from ppshap.fitting.training import inputs_of, least_squares, train
+from ppshap.fitting.training import Training, deepened, inputs_of, least_squares
 from ppshap.inference.copula import truncated_normal
 from ppshap.models.columns import Column
 from ppshap.models.distributions import Curve, Numbered, Shape, Shaped
@@ -139,9 +139,11 @@ class Task:
         scores = (y - centre) / scale
         network = least_squares(self.parents, curved, inputs, scores)
         if deep:
+            generator = self._generator()
+            network = deepened(network, generator)
             for steps in (self.steps // 3, self.steps - self.steps // 3):
                 loss = _error_loss(scores, scores - network.forward(inputs)[:, 0])
-                network = train(network, inputs, loss, deep, steps, self._generator())
+                network = Training(network, inputs, loss).regress(scores, steps, generator)
         offset = centre + scale * (scores - network.forward(inputs)[:, 0]).mean()
         (weights, bias), layers = network.direct, list(network.layers)
         layers[-1:] = [(w * scale, b * scale) for w, b in layers[-1:]]
@@ -152,11 +154,10 @@ class Task:
     ) -> Network:
         inputs = inputs_of(sample, self.parents, deep)
         start = Network(self.parents, deep, (bias.new_zeros(len(bias), inputs.shape[1]), bias))
-        return (
-            train(start, inputs, loss, deep, self.steps, self._generator())
-            if self.parents
-            else start
-        )
+        if not self.parents:
+            return start
+        start = deepened(start, self._generator()) if deep else start
+        return Training(start, inputs, loss).descend(self.steps)
 
     def _shaped(self, residuals: Tensor, link: Curve | None) -> Callable[[Tensor], Any]:
         noise = _quantiles(residuals, 1.0 if link else self.node.scale)

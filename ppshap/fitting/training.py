@@ -1,6 +1,7 @@
 """Fitting a `Network` by penalised maximum likelihood."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -15,6 +16,9 @@ from ppshap.models.mechanisms import Network, design
 Loss = Callable[[Tensor], Tensor]  # minus the log-likelihood of all rows, given the outputs
 
 _HIDDEN = (12, 8)
+_CURVATURE_ROWS = 2000
+_MOST_FOR_CURVATURE = 500  # parameters; the cost of a step grows with their square
+_STEP_WORTH = 12  # in steps of L-BFGS
 
 
 def inputs_of(sample: Sample, parents: Sequence[Column], curved: bool) -> Tensor:
@@ -32,42 +36,101 @@ def least_squares(parents: Sequence[Column], curved: bool, inputs: Tensor, y: Te
     return Network(parents, curved, (weights[None], (y.mean() - weights @ centre)[None]))
 
 
-def train(
-    start: Network, inputs: Tensor, loss: Loss, deep: bool, steps: int, generator: torch.Generator
-) -> Network:
-    """Improve on ``start``, with hidden layers if ``deep``."""
-    layers = list(start.layers)
-    if deep and not layers:
-        for before, after in pairwise([inputs.shape[1], *_HIDDEN, len(start.direct[1])]):
-            weights = torch.randn(after, before, generator=generator) / before**0.5
-            layers.append((weights, 0.5 * torch.randn(after, generator=generator)))
-        layers[-1] = (0.1 * layers[-1][0], 0 * layers[-1][1])
-    tensors = [tensor for layer in (start.direct, *layers) for tensor in layer]
-    sizes, inputs = [tensor.numel() for tensor in tensors], inputs.T.float().contiguous().T
-    # With few rows a firm prior would leave nothing but the line; with many, a weak one overfits.
-    precision = min(10.0, 1 + len(inputs) / 800)
-    penalty = torch.cat([torch.full((t.numel(),), precision * (t.dim() > 1)) for t in tensors])
-    penalty[: sizes[0]] = 0.01  # the linear part needs only to be kept finite
+def deepened(network: Network, generator: torch.Generator) -> Network:
+    """Add hidden layers, which at first change the outputs little."""
+    outputs, inputs = network.direct[0].shape
+    layers = []
+    for before, after in pairwise([inputs, *_HIDDEN, outputs]):
+        weights = torch.randn(after, before, generator=generator) / before**0.5
+        layers.append((weights, 0.5 * torch.randn(after, generator=generator)))
+    layers[-1] = (0.1 * layers[-1][0], 0 * layers[-1][1])
+    return replace(network, layers=layers)
 
-    def network(flat: Tensor) -> Network:
-        parts = [
-            part.view(like.shape) for part, like in zip(flat.split(sizes), tensors, strict=True)
-        ]
-        direct, *rest = zip(parts[::2], parts[1::2], strict=True)
-        return Network(start.parents, start.curved, direct, rest)
 
-    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        flat = torch.tensor(point, dtype=torch.float32, requires_grad=True)
-        value = (
-            loss(network(flat).forward(inputs, _by_column)) + penalty.float() @ flat.square() / 2
-        ) / len(inputs)
-        return value.item(), torch.autograd.grad(value, flat)[0].double().numpy()
+class Training:
+    """The search for a network's parameters, as one flat vector, from those of ``start``."""
 
-    point = torch.cat([tensor.flatten().double() for tensor in tensors]).numpy()
-    with torch.enable_grad():
+    def __init__(self, start: Network, inputs: Tensor, loss: Loss) -> None:
+        self.start, self.loss, self.inputs = start, loss, inputs.T.float().contiguous().T
+        self.tensors = [tensor for layer in (start.direct, *start.layers) for tensor in layer]
+        self.first = torch.cat([tensor.flatten().double() for tensor in self.tensors])
+        # With few rows a firm prior leaves nothing but the line; with many, a weak one overfits.
+        precision = min(10.0, 1 + len(inputs) / 800)
+        self.penalty = torch.cat(
+            [torch.full((t.numel(),), precision * (t.dim() > 1)) for t in self.tensors]
+        ).float()
+        self.penalty[: start.direct[0].numel()] = 0.01  # the linear part need only stay finite
+
+    def descend(self, steps: int) -> Network:
+        """Minimise any loss, by L-BFGS."""
+
+        def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = self._value_and_gradient(torch.tensor(point))
+            return value / len(self.inputs), gradient.numpy() / len(self.inputs)
+
         options = {"maxiter": steps, "ftol": 1e-7, "maxcor": 20}
-        found = optimize.minimize(objective, point, jac=True, method="L-BFGS-B", options=options)
-    return network(torch.from_numpy(found.x))
+        found = optimize.minimize(
+            objective, self.first.numpy(), jac=True, method="L-BFGS-B", options=options
+        )
+        return self._network(torch.from_numpy(found.x))
+
+    def regress(self, y: Tensor, steps: int, generator: torch.Generator) -> Network:
+        """Minimise a loss of the errors from ``y`` by Levenberg-Marquardt, which is quicker."""
+        if len(self.first) > _MOST_FOR_CURVATURE:
+            return self.descend(steps)
+        flat, damping = self.first, len(y) / 100
+        for _ in range(steps // _STEP_WORTH):
+            value, gradient = self._value_and_gradient(flat)
+            curvature = self._curvature(flat.float(), y.float(), generator)
+            for _ in range(8):
+                # The share of the diagonal outweighs float32's rounding.
+                damped = curvature + (damping + 1e-5 * curvature.diag()).diag()
+                moved = flat - torch.linalg.solve(damped, gradient)
+                if self._value(moved.float()) < value:
+                    flat, damping = moved, damping / 3
+                    break
+                damping *= 4
+            else:
+                break
+        return self._network(flat)
+
+    def _network(self, flat: Tensor) -> Network:
+        pieces = flat.split([tensor.numel() for tensor in self.tensors])
+        parts = [piece.view(like.shape) for piece, like in zip(pieces, self.tensors, strict=True)]
+        direct, *layers = zip(parts[::2], parts[1::2], strict=True)
+        return replace(self.start, direct=direct, layers=layers)
+
+    def _value(self, flat: Tensor) -> Tensor:
+        outputs = self._network(flat).forward(self.inputs, _by_column)
+        return self.loss(outputs) + self.penalty @ flat.square() / 2
+
+    @torch.enable_grad()
+    def _value_and_gradient(self, flat: Tensor) -> tuple[float, Tensor]:
+        value = self._value(flat := flat.float().requires_grad_())
+        return value.item(), torch.autograd.grad(value, flat)[0].double()
+
+    @torch.enable_grad()
+    def _curvature(self, flat: Tensor, y: Tensor, generator: torch.Generator) -> Tensor:
+        """Return the Gauss-Newton matrix of reweighted least squares, from some of the rows."""
+        rows = torch.randperm(len(y), generator=generator)[:_CURVATURE_ROWS]
+        seen: list[tuple[Tensor, Tensor]] = []
+
+        def affine(inputs: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
+            seen.append((inputs.detach().T, _by_column(inputs, weights, bias)))
+            return seen[-1][1]
+
+        outputs = self._network(flat.requires_grad_()).forward(self.inputs[rows], affine)
+        seen.insert(0, seen.pop(-2))  # the direct map is first among the parameters
+        slopes = torch.autograd.grad(outputs.sum(), [after for _, after in seen])
+        blocks = []
+        for (before, _), slope in zip(seen, slopes, strict=True):
+            blocks += [(slope.T[:, None] * before).flatten(0, 1), slope.T]
+        fitted = self._network(flat.detach()).forward(self.inputs, _by_column).requires_grad_()
+        pulls = torch.autograd.grad(self.loss(fitted), fitted)[0][rows, 0]
+        errors = fitted.detach()[rows, 0] - y[rows]
+        weights = (pulls * errors / (errors.square() + 1e-20)).clamp(min=0) * len(y) / len(rows)
+        jacobian = torch.cat(blocks) * weights.sqrt()
+        return (jacobian @ jacobian.T + self.penalty.diag()).double()
 
 
 def _by_column(inputs: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
