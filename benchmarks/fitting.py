@@ -68,7 +68,7 @@ def main():
     gcm.config.set_default_n_jobs(1)
     torch.set_num_threads(1)
     with threadpool_limits(1):
-        table = pd.DataFrame([measure(seed) for seed in (301, 302, 303, 304)])
+        table = pd.DataFrame([measure(seed) for seed in range(301, 309)])
     print(table.to_string(index=False, float_format="{:.3g}".format))
 
 

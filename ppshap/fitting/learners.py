@@ -124,7 +124,7 @@ class Task:
         # The copies of a row in a bootstrap resample stay together, or they would leak.
         rows, copies = sample.origins.unique(return_inverse=True)
         folds = PredefinedSplit(
-            (torch.randperm(len(rows), generator=self._generator()) % 5)[copies]
+            (torch.randperm(len(rows), generator=self._generator()) % 5)[copies].numpy()
         )
         residuals = y - torch.tensor(cross_val_predict(estimator, x, y.numpy(), cv=folds)).flatten()
         return Learned(
