@@ -125,3 +125,16 @@ def test_a_code_that_a_pipeline_one_hot_encodes_is_not_drawn_as_a_fraction():
     model = fit(nx.empty_graph(["season"], nx.DiGraph), data, mechanisms="linear")
     with pytest.raises(ValueError, match="treats 'season' as categories"):
         explain(model, data[:1], target=pipeline)
+
+
+def test_a_booster_that_returns_class_numbers_is_refused():
+    data = xgboost.DMatrix(X, np.digitize(Y, [0, 2]))
+    labels, probabilities = (
+        xgboost.train({"objective": f"multi:{kind}", "num_class": 3, "nthread": 1}, data, 3)
+        for kind in ("softmax", "softprob")
+    )
+    row = ROW[["b", "wind speed"]]
+    with pytest.raises(TypeError, match="multi:softprob"):
+        explain(Background(X), row, target=labels, payoff="marginal")
+    result = explain(Background(X), row, target=probabilities, payoff="marginal")
+    np.testing.assert_allclose(result.values[0], marginal(probabilities.inplace_predict), atol=1e-6)

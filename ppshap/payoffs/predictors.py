@@ -34,6 +34,11 @@ class Adapter:
             raise TypeError(
                 f"{self.name} gives no probabilities. Explain its decision_function instead."
             )
+        if hasattr(predictor, "save_config") and '"multi:softmax"' in predictor.save_config():
+            raise TypeError(
+                "This booster returns class numbers, whose mean has no meaning. Train it with "
+                "objective='multi:softprob' to explain the classes' probabilities."
+            )
         methods = ("predict_proba", "inplace_predict", "predict")
         self._call = next(
             (getattr(predictor, m) for m in methods if hasattr(predictor, m)), predictor
