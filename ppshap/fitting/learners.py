@@ -52,7 +52,7 @@ class Task:
         low, high = (
             ndtri(torch.searchsorted(ranked, y, right=r) / len(y)).double() for r in (False, True)
         )
-        scores, inputs = torch.zeros_like(y), inputs_of(sample, self.parents, True)
+        inputs = inputs_of(sample, self.parents, True)
         centre, std = torch.zeros_like(y), torch.ones((), dtype=y.dtype)
         for _ in range(12):  # stochastic EM: tied values have only a range of scores
             u = torch.rand(len(y), generator=generator, dtype=y.dtype)
@@ -73,10 +73,11 @@ class Task:
         link = partial(
             _rate, mean=float(y.mean()) + 1e-9, most=float(y.max()) if log_link else None
         )
+        dispersion = max(1.0, float(y.var() / y.mean()) ** 0.5)
 
         def loss(outputs: Tensor) -> Tensor:
             rate = link(outputs)
-            return (rate - y * rate.log()).sum() / max(1.0, float(y.var() / y.mean()) ** 0.5)
+            return (rate - y * rate.log()).sum() / dispersion
 
         network = self._train(sample, torch.zeros(1), loss, deep)
         rate = link(network(sample.values)).expand_as(y)
@@ -87,13 +88,12 @@ class Task:
 
     def classes(self, sample: Sample, deep: bool = False) -> Mechanism:
         y, node = sample.values[self.node.name], self.node
-        levels = torch.arange(2.0) if node.levels is None or node.kind == "binary" else None
-        if levels is None and node.levels is not None:
-            is_text = node.kind == "categorical"
-            levels = (
-                torch.arange(len(node.levels)) if is_text else torch.tensor(node.levels.to_numpy())
-            )
-        assert levels is not None
+        if node.levels is None or node.kind == "binary":
+            levels = torch.arange(2.0)
+        elif node.kind == "categorical":
+            levels = torch.arange(len(node.levels))
+        else:
+            levels = torch.tensor(node.levels.to_numpy())
         codes = torch.searchsorted(levels.double(), y)
         prior = (torch.bincount(codes, minlength=len(levels)) + 0.5).log().double()
 

@@ -51,7 +51,7 @@ def consistent(graphs: Sequence[nx.DiGraph], players: Players) -> Orderings:
 def _precedence(graph: nx.DiGraph, players: Players) -> Mask:
     """Return which player must precede which, through whatever nodes lie between them."""
     players.check_in(graph, "a node of the graph")
-    owner = {name: i for i, names in enumerate(players.members) for name in names}
+    owner = players.owner
     order = nx.DiGraph()
     order.add_nodes_from(players.labels)
     for name, i in owner.items():

@@ -51,6 +51,11 @@ class Players:
         return [name for names in self.members for name in names]
 
     @cached_property
+    def owner(self) -> dict[str, int]:
+        """The player that holds each feature."""
+        return {name: i for i, names in enumerate(self.members) for name in names}
+
+    @cached_property
     def membership(self) -> Mask:
         """Which player holds which of `features`, ``(players, features)``."""
         return np.repeat(np.eye(len(self), dtype=bool), list(map(len, self.members)), axis=1)

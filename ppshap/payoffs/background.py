@@ -26,8 +26,7 @@ class BackgroundPrediction(Exact):
         self._target, self._index = target, table.index
         self._columns = [table[label].reset_index(drop=True) for label in target.labels]
         self._references = reference = torch.arange(len(target.predictions), len(table))
-        owner = {name: i for i, names in enumerate(players.members) for name in names}
-        self._owners = [owner[name] for name in target.sites]
+        self._owners = [players.owner[name] for name in target.sites]
         self.relevant = torch.ones(len(players), dtype=torch.bool)
         self.max_coalitions = min(2**16, max(2**22 // len(reference), 16))
         self.batch = self.batch_draws = max(32, 2**21 // (16 + len(self._columns)))

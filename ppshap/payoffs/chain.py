@@ -32,7 +32,7 @@ class ChainPayoff(Pointwise):
         index: pd.Index,
     ) -> None:
         self._model, self._target, self._columns, self._index = model, target, columns, index
-        self._owner = {name: i for i, names in enumerate(players.members) for name in names}
+        self._owner = players.owner
         last = max(i for i, c in enumerate(model.components) if c.mechanisms.keys() & target.sites)
         self._components = model.components[: last + 1]
         matter = model.causes(target.name) if isinstance(target, Outcome) else set(target.sites)

@@ -45,7 +45,7 @@ class LinearSystems:
             -self.weights, intercepts, upper=False, unitriangular=True
         )[..., 0]
 
-        owner = {name: i for i, names in enumerate(players.members) for name in names}
+        owner = players.owner
         self.players = len(players)
         self.owners = torch.tensor([owner.get(node, self.players) for node in nodes])
         zeros = torch.zeros_like(next(iter(columns.values())))
