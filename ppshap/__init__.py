@@ -1,6 +1,6 @@
 """Shapley values that respect causal knowledge, and doubt about it."""
 
-from ppshap.errors import SlowModelWarning, ToleranceWarning
+from ppshap.errors import ConvergenceError, SlowModelWarning, ToleranceWarning
 from ppshap.files.reading import read_graph
 from ppshap.graphs.chain import ChainGraph
 from ppshap.graphs.knowledge import Knowledge
@@ -10,6 +10,7 @@ from ppshap.models.linear import LinearSEM
 from ppshap.queries.explain import explain
 from ppshap.queries.fit import fit
 from ppshap.queries.games import shapley
+from ppshap.queries.posterior import posterior
 from ppshap.queries.structure import (
     average_graph,
     consistent_orderings,
@@ -23,6 +24,7 @@ __all__ = [
     "Background",
     "Candidates",
     "ChainGraph",
+    "ConvergenceError",
     "Explanation",
     "Knowledge",
     "LinearSEM",
@@ -35,6 +37,7 @@ __all__ = [
     "fit",
     "markov_blanket",
     "pearl_verma_graph",
+    "posterior",
     "read_graph",
     "shapley",
 ]

@@ -1,4 +1,4 @@
-"""The warnings that ppshap issues, and the checks and wording that its errors share."""
+"""The warnings and errors that ppshap issues, and the checks and wording that they share."""
 
 import difflib
 import warnings
@@ -18,6 +18,10 @@ class SlowModelWarning(UserWarning):
 
 class ToleranceWarning(UserWarning):
     """Sampling reached ``max_samples`` before ``tolerance``."""
+
+
+class ConvergenceError(RuntimeError):
+    """Independent runs of an inference disagree, so its result cannot be trusted."""
 
 
 def warn(message: str, category: type[Warning]) -> None:
@@ -48,6 +52,12 @@ def check_known(name: Any, known: Collection[Any], role: str, place: str) -> Non
 def check_unique(names: Iterable[Any], place: str) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"{place} has {listing(repeated)} more than once.")
+
+
+def check_names(names: Any, what: str) -> list[str]:
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        raise TypeError(f"{what} must be a list of names, such as [{names!r}].")
+    return list(dict.fromkeys(map(str, names)))
 
 
 def check_seed(random_state: Any) -> int:

@@ -17,8 +17,8 @@ from ppshap.graphs.equivalence import Parents
 from ppshap.inference.copula import draw_within
 from ppshap.models.chain import ChainModel, Component
 from ppshap.models.distributions import Numbered, score_range
-from ppshap.models.linear import LinearSEM
-from ppshap.models.mechanisms import Equation, Learned, Mechanism
+from ppshap.models.linear import assembled
+from ppshap.models.mechanisms import Learned, Mechanism
 from ppshap.models.structural import StructuralModel
 from ppshap.noise import seeded_generator
 from ppshap.tapes.precision import working_precision
@@ -34,20 +34,19 @@ class Fitter:
     def __init__(
         self, sample: Sample, only_linear: bool, regressors: Mapping[str, Any], seed: int
     ) -> None:
-        self.only_linear, self._regressors, self._seed = only_linear, regressors, seed
-        self._samples = {0: sample}
+        self.only_linear, self.regressors, self._seed = only_linear, regressors, seed
+        self.sample, self._samples = sample, {0: sample}
         self._learners: dict[tuple[str, frozenset[str]], tuple[Learner, float | None]] = {}
         self._mechanisms: dict[tuple[str, frozenset[str], int], Mechanism] = {}
 
     def model(self, graph: Parents | ChainGraph, resample: int = 0) -> StructuralModel | ChainModel:
-        columns = self._samples[0].columns
+        columns = self.sample.columns
         if isinstance(graph, ChainGraph):
             return ChainModel(self._components(graph, resample), columns)
         mechanisms = {
             node: self.mechanism(node, parents, resample) for node, parents in graph.items()
         }
-        linear = all(type(mechanism) is Equation for mechanism in mechanisms.values())
-        return (LinearSEM if linear else StructuralModel).of(mechanisms, columns)
+        return assembled(mechanisms, columns)
 
     def mechanism(self, node: str, parents: frozenset[str], resample: int = 0) -> Mechanism:
         if (key := (node, parents, resample)) not in self._mechanisms:
@@ -68,7 +67,7 @@ class Fitter:
 
     def _sample(self, resample: int) -> Sample:
         if resample not in self._samples:
-            whole, generator = self._samples[0], seeded_generator(self._seed, "bootstrap", resample)
+            whole, generator = self.sample, seeded_generator(self._seed, "bootstrap", resample)
             for _ in range(100):  # one that has lost all of a rare value cannot be fitted
                 drawn = whole.take(torch.randint(len(whole), (len(whole),), generator=generator))
                 if drawn.varying == whole.varying:
@@ -77,14 +76,14 @@ class Fitter:
         return self._samples[resample]
 
     def _choose(self, node: str, parents: Collection[str]) -> tuple[Learner, float | None]:
-        sample = self._samples[0]
+        sample = self.sample
         task = Task(sample.columns[node], [sample.columns[p] for p in sorted(parents)], self._seed)
         plain = all(column.kind == "continuous" for column in (task.node, *task.parents))
         if plain and self.only_linear:
             return task.gaussian, None
         _check_identified(task, sample)
-        if node in self._regressors and parents:
-            return partial(task.given, self._regressors[node]), None
+        if node in self.regressors and parents:
+            return partial(task.given, self.regressors[node]), None
         return select(task, sample, self.only_linear)
 
     def _components(self, graph: ChainGraph, resample: int) -> list[Component]:

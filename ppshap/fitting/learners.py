@@ -87,14 +87,8 @@ class Task:
         return Learned(network, partial(_count, link=link, size=size), "log-" * log_link + name)
 
     def classes(self, sample: Sample, deep: bool = False) -> Mechanism:
-        y, node = sample.values[self.node.name], self.node
-        if node.levels is None or node.kind == "binary":
-            levels = torch.arange(2.0)
-        elif node.kind == "categorical":
-            levels = torch.arange(len(node.levels))
-        else:
-            levels = torch.tensor(node.levels.to_numpy())
-        codes = torch.searchsorted(levels.double(), y)
+        y, levels = sample.values[self.node.name], self.node.classes
+        codes = self.node.codes(y)
         prior = (torch.bincount(codes, minlength=len(levels)) + 0.5).log().double()
 
         def loss(logits: Tensor) -> Tensor:
@@ -104,11 +98,8 @@ class Task:
                 logits, codes, reduction="sum", label_smoothing=smoothing
             )
 
-        families = {"binary": _binary, "categorical": _categorical}
-        family = families.get(node.kind, partial(Numbered, values=levels.double()))
-        return Learned(
-            self._train(sample, prior, loss, deep), family, self._named(deep, "logistic")
-        )
+        network = self._train(sample, prior, loss, deep)
+        return Learned(network, class_family(self.node), self._named(deep, "logistic"))
 
     def given(self, estimator: Any, sample: Sample) -> Mechanism:
         """The user's regressor, with noise from its errors on rows that it did not see."""
@@ -198,6 +189,12 @@ def _quantiles(values: Tensor, scale: float, fineness: int = 1) -> Curve:
 
 
 # Families are plain functions, so that fitted models can be pickled.
+
+
+def class_family(node: Column) -> Callable[[Tensor], Any]:
+    """Return the distribution of a discrete node, as a function of its classes' logits."""
+    families = {"binary": _binary, "categorical": _categorical}
+    return families.get(node.kind, partial(Numbered, values=node.classes))
 
 
 def _normal(outputs: Tensor, std: float) -> Any:

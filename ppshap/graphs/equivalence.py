@@ -88,10 +88,11 @@ class EquivalenceClass:
         generator = random.Random(random_state)
         return [as_dag(self.draw(generator)) for _ in range(count)]
 
-    def may_cause(self, node: str) -> bool:
-        """Say whether an edge at ``node`` might point away from it."""
+    @property
+    def causes(self) -> set[str]:
+        """The nodes that an edge might point away from."""
         free = (edge for edge in self._free.to_directed().edges if edge not in self._banned)
-        return any(cause == node for cause, _ in (*self._fixed, *free))
+        return {cause for cause, _ in (*self._fixed, *free)}
 
     def parent_sets(self) -> Iterator[Parents]:
         return map(self._parents, self._orientations(self._parts))
@@ -174,6 +175,10 @@ def as_dag(parents: Parents) -> nx.DiGraph:
     graph.add_nodes_from(parents)
     graph.add_edges_from((cause, node) for node in parents for cause in sorted(parents[node]))
     return graph
+
+
+def parents_in(dag: nx.DiGraph) -> Parents:
+    return {node: frozenset(dag.pred[node]) for node in dag}
 
 
 def _compelled(dag: nx.DiGraph) -> dict[Edge, None]:

@@ -6,7 +6,7 @@ Every problem has two islands of particles. Each shapes the other's proposals, a
 both removes the leading bias of a ratio estimate and shows when the inference has failed.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from typing import NamedTuple, Protocol
 
@@ -28,6 +28,8 @@ class Problems(Protocol):
 
     def log_likelihood(self, z: Tensor, which: Tensor) -> Tensor: ...
 
+
+class Averages(Problems, Protocol):
     def outcome(self, z: Tensor, which: Tensor) -> Tensor:
         """Return what is to be averaged, ``(problems, particles, outputs)``."""
 
@@ -62,13 +64,29 @@ class _Swarm:
         return _Swarm(*(getattr(self, field.name)[kept] for field in fields(self)))
 
 
-def infer(problems: Problems, particles: int, generator: torch.Generator) -> Inferred:
+def infer(problems: Averages, particles: int, generator: torch.Generator) -> Inferred:
+    finished = [_conclude(problems, *own) for own in _temper(problems, particles, generator)]
+    which, *results = (torch.cat(parts) for parts in zip(*finished, strict=True))
+    return Inferred(*(result[which.argsort()] for result in results))
+
+
+def posterior_particles(problem: Problems, particles: int, generator: torch.Generator) -> Tensor:
+    """Return both islands' equally weighted particles, for one problem."""
+    ((swarm, weights),) = _temper(problem, particles, generator)
+    _resample(swarm, weights, generator)
+    _move(problem, swarm, generator)
+    return swarm.z.flatten(0, 2)
+
+
+def _temper(
+    problems: Problems, particles: int, generator: torch.Generator
+) -> Iterator[tuple[_Swarm, Tensor]]:
+    """Yield problems as they reach their posterior, with their particles' weights."""
     count, dimensions = problems.free.shape
     which, z = torch.arange(count), _normal((count, 2, particles, dimensions), generator)
     zeros = z.new_zeros(count)
     start = _evaluate(problems, z, which)
     swarm = _Swarm(which, z, start, zeros, z.new_zeros(count, 2), zeros + 1)
-    finished: list[tuple[Tensor, ...]] = []
     for steps in range(_MAX_STEPS + 1):
         left = 1 - swarm.temperature
         step = _next_step(swarm.log_likelihood, left) if steps < _MAX_STEPS else left
@@ -82,14 +100,12 @@ def infer(problems: Problems, particles: int, generator: torch.Generator) -> Inf
             step == left,
         )
         if done.any():
-            finished.append(_conclude(problems, swarm[done], weights[done]))
+            yield swarm[done], weights[done]
         if done.all():
             break
         swarm = swarm[~done]
         _resample(swarm, weights[~done], generator)
         _move(problems, swarm, generator)
-    which, *results = (torch.cat(parts) for parts in zip(*finished, strict=True))
-    return Inferred(*(result[which.argsort()] for result in results))
 
 
 def _evaluate(problems: Problems, z: Tensor, which: Tensor) -> Tensor:
@@ -120,7 +136,7 @@ def _next_step(log_likelihood: Tensor, left: Tensor) -> Tensor:
     return torch.where(last, left, high.exp().minimum(left))
 
 
-def _conclude(problems: Problems, swarm: _Swarm, weights: Tensor) -> tuple[Tensor, ...]:
+def _conclude(problems: Averages, swarm: _Swarm, weights: Tensor) -> tuple[Tensor, ...]:
     # Particles without weight may have no valid outcome, so the best one stands in for them.
     best = swarm.z.take_along_dim(weights.argmax(-1)[..., None, None], 2)
     z = torch.where(weights[..., None] > 1e-30, swarm.z, best)

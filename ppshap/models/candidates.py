@@ -1,18 +1,32 @@
 """Rival causal stories, each with a weight."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from ppshap.errors import check_known, listing
+from ppshap.graphs.equivalence import Parents, parents_in
+from ppshap.graphs.listed import GraphList
 from ppshap.models.background import Background
+from ppshap.models.structure import graph_of
 
 Model = Callable[[], Any] | Background
-Draw = tuple[Hashable, Callable[[], Model]]
+Offer = tuple[Hashable, Parents, Callable[[], Model]]
+
+
+class Draw(NamedTuple):
+    """The name of one draw of a candidate's parameters."""
+
+    candidate: Hashable
+    draw: int
+
+    def __repr__(self) -> str:
+        return repr(tuple(self))
 
 
 class Candidates:
@@ -51,7 +65,32 @@ class Candidates:
         self.weights = probabilities(weights, self.names, "candidate")
 
     def __len__(self) -> int:
-        return len(self.models)
+        return len(self.weights)
+
+    @property
+    def effective_size(self) -> float:
+        """The number of equally weighted models that would be as concentrated."""
+        return float(1 / np.square(self.weights).sum())
+
+    @cached_property
+    def structures(self) -> GraphList:
+        return GraphList.of(parents_in(graph_of(model)) for model in self.models)
+
+    @property
+    def nodes(self) -> list[str]:
+        return self.structures.nodes
+
+    @property
+    def edge_probabilities(self) -> pd.DataFrame:
+        """The weight of the models that have each edge. Rows are causes, and columns effects."""
+        return self._by_edge(self.weights @ self.structures.edges[1])
+
+    def _by_edge(self, values: NDArray[np.float64]) -> pd.DataFrame:
+        nodes, edges = pd.Index(self.nodes), self.structures.edges[0]
+        table = np.zeros((len(nodes), len(nodes)))
+        causes, effects = (nodes.get_indexer([edge[end] for edge in edges]) for end in (0, 1))
+        table[causes, effects] = values.clip(max=1)
+        return pd.DataFrame(table, nodes.rename("cause"), nodes.rename("effect"))
 
     def __repr__(self) -> str:
         table = pd.DataFrame({"weight": self.weights}, index=self.names)
@@ -62,15 +101,32 @@ class DrawnCandidates(Candidates):
     """More models than can be listed. `ppshap.explain` draws as many as its tolerance needs.
 
     Args:
-        stream: Maps a seed to endless draws, each by its weight: a key, and a function that builds
-            the model. Given a node too, draws share a key if they agree on its ancestors.
+        stream: Maps a seed to endless draws, each by its weight: a key, the graph, and a function
+            that builds the model. Given a node too, draws share a key if they agree on its
+            ancestors.
         size: How many graphs there are.
+        concentration: The sum of their squared weights.
     """
 
-    def __init__(self, stream: Callable[[int, str | None], Iterator[Draw]], size: int) -> None:
+    def __init__(
+        self, stream: Callable[[int, str | None], Iterator[Offer]], size: int, concentration: float
+    ) -> None:
         # A sample to look at, which also finds faults early.
-        super().__init__([build() for _, build in islice(stream(0, None), 8)])
-        self.stream, self.size = stream, size
+        super().__init__([build() for *_, build in islice(stream(0, None), 8)])
+        self.stream, self.size, self._concentration = stream, size, concentration
+
+    @property
+    def effective_size(self) -> float:
+        return 1 / self._concentration
+
+    @cached_property
+    def structures(self) -> GraphList:
+        return GraphList.of(graph for _, graph, _ in islice(self.stream(0, None), 10_000))
+
+    @property
+    def edge_probabilities(self) -> pd.DataFrame:
+        """From 10,000 draws, so to a standard error of 0.005."""
+        return self._by_edge(self.structures.edges[1].mean(0))
 
     def __repr__(self) -> str:
         return f"Candidates drawn from {self.size:,} graphs"

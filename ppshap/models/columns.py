@@ -83,6 +83,26 @@ class Column:
         return self.kind in ("count", "integer", "binary")
 
     @property
+    def is_discrete(self) -> bool:
+        """Whether it has few enough values to be treated as classes."""
+        return self.kind == "binary" or (self.kind != "continuous" and self.levels is not None)
+
+    @property
+    def classes(self) -> Tensor:
+        """The values that the site of a discrete column takes."""
+        if self.levels is None or self.kind == "binary":
+            return torch.arange(2, dtype=torch.float64)
+        if self.kind == "categorical":
+            return torch.arange(len(self.levels), dtype=torch.float64)
+        return torch.tensor(self.levels.to_numpy(np.float64))
+
+    def codes(self, values: Tensor) -> Tensor:
+        """Return the positions of a site's values among `classes`."""
+        return torch.bucketize(
+            values.double().contiguous(), (self.classes[1:] + self.classes[:-1]) / 2
+        )
+
+    @property
     def output_shape(self) -> tuple[int, ...]:
         """That of the node as a target: one probability for each of more than two classes."""
         classes = len(self.levels) if self.kind == "categorical" and self.levels is not None else 0

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from ppshap.errors import check_known
 from ppshap.graphs.acyclic import causal_order
-from ppshap.models.mechanisms import Equation
+from ppshap.models.columns import Column
+from ppshap.models.mechanisms import Equation, Mechanism
 from ppshap.models.structural import StructuralModel
 
 MAX_NODES = 10_000  # in one question; a matrix of them takes 800 MB
@@ -81,6 +82,14 @@ class LinearSEM(StructuralModel):
         """Return the weights ``(effects, causes)``, intercepts and noise of an ancestral set."""
         weights, intercepts, std = stacked_matrices([self], nodes)
         return weights[0], intercepts[0], std[0]
+
+
+def assembled(
+    mechanisms: Mapping[str, Mechanism], columns: Mapping[str, Column]
+) -> StructuralModel:
+    """Return the model with these mechanisms; a `LinearSEM` if they are all equations."""
+    linear = set(map(type, mechanisms.values())) == {Equation}
+    return (LinearSEM if linear else StructuralModel).of(mechanisms, columns)
 
 
 def stacked_matrices(

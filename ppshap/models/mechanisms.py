@@ -56,17 +56,33 @@ class Network:
         return self.forward(design(self.parents, values, self.curved))
 
     def forward(self, inputs: Tensor, affine: Callable[..., Tensor] = linear) -> Tensor:
-        hidden = inputs
-        for layer in self.layers[:-1]:
-            hidden = silu(affine(hidden, *layer))
-        direct = affine(inputs, *self.direct)
+        hidden, direct = self.hidden(inputs, affine), affine(inputs, *self.direct)
         return direct + affine(hidden, *self.layers[-1]) if self.layers else direct
+
+    def hidden(self, inputs: Tensor, affine: Callable[..., Tensor] = linear) -> Tensor:
+        for layer in self.layers[:-1]:
+            inputs = silu(affine(inputs, *layer))
+        return inputs
 
 
 def design(parents: Sequence[Column], values: Values, curved: bool) -> Tensor:
     present = torch.broadcast_tensors(*(values[parent.name].double() for parent in parents))
     inputs = [parent.inputs(value, curved) for parent, value in zip(parents, present, strict=True)]
     return torch.cat(inputs, -1).double()
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """A row of ``table`` for each combination of discrete parents."""
+
+    parents: Sequence[Column]
+    table: Tensor
+
+    def __call__(self, values: Values) -> Tensor:
+        cell = torch.tensor(0)
+        for parent in self.parents:
+            cell = cell * len(parent.classes) + parent.codes(values[parent.name])
+        return self.table[cell[..., None]][..., 0, :]
 
 
 @dataclass(frozen=True)
@@ -93,7 +109,7 @@ def as_frame(columns: Sequence[Column], values: Sequence[np.ndarray]) -> pd.Data
 class Learned:
     """A function of the parents, and the distribution that its outputs are parameters of."""
 
-    function: Network | Regressor
+    function: Network | Lookup | Regressor
     family: Callable[[Tensor], Any]
     description: str
     score: float | None = None

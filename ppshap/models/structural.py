@@ -31,6 +31,10 @@ class StructuralModel:
         model.mechanisms, model.columns = mechanisms, columns
         return model
 
+    @property
+    def parents(self) -> dict[str, tuple[str, ...]]:
+        return {node: own.parents for node, own in self.mechanisms.items()}
+
     @cached_property
     def graph(self) -> nx.DiGraph:
         graph = nx.DiGraph()

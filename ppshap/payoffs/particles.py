@@ -1,26 +1,23 @@
 """Running a program on particles: standard normal numbers that stand for its noise."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from itertools import accumulate, product
+from itertools import product
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ppshap.noise import seeded_generator
 from ppshap.payoffs.simulated import picked, stack_runs
 from ppshap.payoffs.targets import Target
 from ppshap.programs import families
 from ppshap.programs.circuit import Check
 from ppshap.programs.handlers import Statement
+from ppshap.programs.normals import OTHER_NOISE, NormalInputs, OneParticle, lay_out
 from ppshap.programs.program import Visitor
-from ppshap.programs.quantiles import normal_cdf, normal_quantile
 from ppshap.programs.simulator import Simulator
 from ppshap.programs.trace import Trace
-from ppshap.tapes.tape import Plan, Slot, Values
-
-_OTHER_NOISE = ("other noise", 0)
+from ppshap.tapes.tape import Values
 
 
 class Cases(NamedTuple):
@@ -52,8 +49,7 @@ class _Particles:
         self, simulator: Simulator, target: Target, features: Sequence[str], sizes: dict[Any, int]
     ) -> None:
         self.simulator, self.target, self.features = simulator, target, features
-        ends = accumulate(sizes.values())
-        self.columns = {k: slice(e - n, e) for (k, n), e in zip(sizes.items(), ends, strict=True)}
+        self.columns = lay_out(sizes)
         self.sites: list[str] = [site for (site, _), size in sizes.items() for _ in range(size)]
         self.through_uniforms = torch.ones(len(self.sites), dtype=torch.bool)
 
@@ -69,32 +65,17 @@ class ParticleReplay(_Particles):
         tape = trace.tape
         needed = tape.upstream([*circuit.outputs, *self._densities])
         super().__init__(simulator, target, features, circuit.noise_sizes(needed))
-        # A normal draw is the particle itself, with no need to go through a uniform and back.
-        normals = {
-            s.inputs[0]: i for i, s in enumerate(tape.steps) if s.function is normal_quantile
-        }
-        self._inputs = [
-            (normals.get(slot, slot), slot not in normals, self.columns[name], shape)
-            for name, (slot, shape) in circuit.noise.items()
-            if name in self.columns
-        ]
-        for _, uniform, columns, _ in self._inputs:
-            self.through_uniforms[columns] = uniform
-        known = set(normals.values())
-
-        def plan(outputs: list[Slot]) -> Plan:
-            return Plan(tape, tape.upstream(outputs, known) - known, set(outputs))
-
+        self._inputs = NormalInputs(circuit)
+        for name, columns in self.columns.items():
+            self.through_uniforms[columns] = self._inputs.is_uniform(name)
+        plan = self._inputs.plan
         self._checks = [check for check in circuit.checks if needed.intersection(check.results)]
         self._density_plan, self._outcome_plan = plan(self._densities), plan(circuit.outputs)
         self._check_plan = plan([check.slot for check in self._checks])
 
     def _values(self, z: Tensor, cases: Cases) -> Values:
-        circuit, by_dimension = self._circuit, z.permute(2, 0, 1).contiguous()
-        values = dict(circuit.tape.constants)
-        for slot, uniform, columns, shape in self._inputs:
-            own = by_dimension[columns].permute(1, 2, 0).reshape(*z.shape[:2], *shape)
-            values[slot] = normal_cdf(own) if uniform else own
+        circuit = self._circuit
+        values = circuit.tape.constants | self._inputs.values(z, self.columns)
         for name, slot in circuit.parameters.items():
             values[slot] = self.simulator.draws[name][cases.posterior_draws, None]
         masks = dict(zip(self.features, cases.held.T[..., None], strict=True))
@@ -130,12 +111,12 @@ class ParticleLoop(_Particles):
         sites = simulator.statements
         self._has_mass = {name: families.has_mass(sites[name].distribution) for name in features}
         noise = trace.circuit([]).noise_sizes(range(len(trace.tape.steps)))
-        super().__init__(simulator, target, features, noise | {_OTHER_NOISE: 1})
+        super().__init__(simulator, target, features, noise | {OTHER_NOISE: 1})
 
     def _run(self, z: Tensor, cases: Cases, case: int, particle: int, visit: Visitor) -> None:
         held = self._held(cases, case)
         noise, draw = (
-            _OneParticle(self.columns, z[case, particle]),
+            OneParticle(self.columns, z[case, particle]),
             int(cases.posterior_draws[case]),
         )
         # Under a condition, parameters may be invalid where the likelihood is zero anyway.
@@ -172,17 +153,3 @@ class ParticleLoop(_Particles):
 
     def checks(self, z: Tensor, cases: Cases) -> tuple[list[Check], Values]:
         return [], {}  # natural runs validate themselves
-
-
-class _OneParticle:
-    """A particle as noise. One of its numbers seeds whatever the recorded run did not need."""
-
-    def __init__(self, columns: dict[Hashable, slice], z: Tensor) -> None:
-        self._columns, self._uniforms = columns, normal_cdf(z)[None]
-
-    def uniform(self, name: Hashable, size: int) -> Tensor:
-        own = self._uniforms[:, self._columns.get(name, slice(0))]
-        if own.shape[1] >= size:
-            return own[:, :size]
-        generator = seeded_generator(name, self._uniforms[0, -1].item())
-        return torch.rand(1, size, generator=generator, dtype=torch.float64)

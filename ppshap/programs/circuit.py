@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -62,7 +62,7 @@ class Circuit:
     checks: list[Check]
     outputs: list[Slot]
 
-    def noise_sizes(self, needed: Collection[Slot]) -> dict[Hashable, int]:
+    def noise_sizes(self, needed: Collection[Slot]) -> dict[Any, int]:
         # Sites nearer the target tend to matter more, so they get the better Sobol dimensions.
         noise = reversed(self.noise.items())
         return {name: shape.numel() for name, (slot, shape) in noise if slot in needed}

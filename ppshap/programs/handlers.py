@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyro.distributions as dist
+from pyro.poutine import block
+from pyro.poutine.condition_messenger import ConditionMessenger
 from pyro.poutine.do_messenger import DoMessenger
 from pyro.poutine.messenger import Messenger, block_messengers
 from pyro.poutine.util import site_is_subsample
@@ -45,6 +47,11 @@ def run(
     source = _NaturalValues(natural_value)
     with source, _Do(held, source, passed_on):
         model()
+
+
+def with_values(model: Callable[[], Any], values: Mapping[str, Tensor]) -> Callable[[], Any]:
+    """Return ``model`` with some sites set, which outer handlers then do not see."""
+    return block(ConditionMessenger(dict(values))(model), hide=list(values))
 
 
 class _NaturalValues(Messenger):

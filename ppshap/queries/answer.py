@@ -1,6 +1,6 @@
 """From a checked question to an `Explanation`."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,6 +11,9 @@ from torch import Tensor
 from ppshap.errors import SlowModelWarning, listing, warn
 from ppshap.estimators.estimate import average
 from ppshap.estimators.sampling import Budget
+from ppshap.graphs.listed import GraphList
+from ppshap.graphs.pattern import Edge
+from ppshap.models.candidates import Draw
 from ppshap.orderings.choices import describe
 from ppshap.payoffs.targets import Outcome, Predictor, Target
 from ppshap.queries.compute import compute
@@ -40,12 +43,15 @@ def answer(
 
     shape, believed = methods[0].output_shape, weights > 0
     ancestors = torch.vstack([method.ancestors.double() for method in methods])
+    edges, model_edges = _edges(methods)
     return Explanation(
         **{k: (v if shape or v.dim() == 1 else v[..., 0]).numpy() for k, v in fields.items()},
         data=as_data(question.table, question.players),
         index=question.table.index,
         model_names=names,
         ancestor_probability=average(ancestors[believed], weights[believed]).clamp(0, 1).numpy(),
+        edges=edges,
+        model_edges=model_edges,
         feature_names=question.players.labels,
         output_names=_output_names(target, next(iter(models.values())), shape),
         target=target.name,
@@ -73,6 +79,14 @@ def _naming(candidate: Hashable) -> Iterator[None]:
         if candidate is not None:
             error.args = (f"In candidate {candidate!r}: {error}",)
         raise
+
+
+def _edges(methods: Sequence[Method]) -> tuple[list[Edge], np.ndarray]:
+    graphs = [graph for method in methods for graph in method.graphs]
+    edges, present = GraphList.of(graph or {} for graph in graphs).edges
+    known = np.array([graph is not None for graph in graphs])[:, None]
+    copies = [len(method.variants) or 1 for method in methods for _ in method.graphs]
+    return edges, np.where(known, present.toarray(), np.nan).repeat(copies, 0)
 
 
 def _check_same_shape(chosen: Mapping[Hashable, Method], target: Target) -> None:
@@ -109,7 +123,7 @@ def _model_names(chosen: Mapping[Hashable, Method]) -> list[Hashable]:
     names: list[Hashable] = []
     for name, method in chosen.items():
         draws = range(len(method.variants))
-        names += [(name, draw) for draw in draws] if draws else [name]
+        names += [Draw(name, draw) for draw in draws] if draws else [name]
     return names
 
 

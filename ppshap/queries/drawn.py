@@ -1,14 +1,17 @@
 """Explaining candidates that are too many to list, by drawing some."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from ppshap.errors import ToleranceWarning, warn
 from ppshap.estimators.sampling import Budget
+from ppshap.graphs.listed import Family, GraphList
 from ppshap.models.candidates import Candidates, DrawnCandidates, Model
 from ppshap.results.explanation import Explanation
 
@@ -31,25 +34,25 @@ def explain_drawn(
     """
     stream, counts = population.stream(budget.seed, only_causes_of), Counter[Hashable]()
     models: dict[Hashable, Model] = {}
-    wanted, most_models = _FIRST_DRAWS, _FIRST_DRAWS
+    families = defaultdict[Hashable, Counter[Family]](Counter)
+    wanted, limit = _FIRST_DRAWS, _FIRST_DRAWS
     while True:
-        for key, build in islice(stream, wanted - counts.total()):
+        for key, graph, build in islice(stream, wanted - counts.total()):
             counts[key] += 1
+            families[key].update(graph.items())
             if key not in models:
                 models[key] = build()
-                if len(models) >= most_models:
+                if len(models) >= limit:
                     break
         draws, drawn = counts.total(), Candidates(list(models.values()), list(counts.values()))
-        e = _with_drawing_error(
-            explain(drawn, replace(budget, tolerance=budget.tolerance / 2**0.5)), draws
-        )
-        cheap, error = e.estimator == "exact linear", _relative_error(e)
-        most_models = _MOST_VALUES // e.values.size
-        most_models = most_models if cheap else min(most_models, _MOST_MODELS)
+        e = explain(drawn, replace(budget, tolerance=budget.tolerance / 2**0.5))
+        e = with_error(e, partial(_of_independent_draws, e.model_weights / (draws - 1)))
+        error, limit = relative_error(e), most_models(e)
         # A few draws may all agree only because the others are rare.
+        cheap = e.estimator == "exact linear"
         least = 8 * _FIRST_DRAWS if cheap or len(models) < 16 else _FIRST_DRAWS
         converged = error <= budget.tolerance and draws >= least
-        if converged or draws >= _MOST_DRAWS or len(models) >= most_models:
+        if converged or draws >= _MOST_DRAWS or len(models) >= limit:
             break
         needed = 1.1 * draws * (error / budget.tolerance) ** 2
         wanted = int(np.clip(needed, max(least, draws + 1), min(32 * draws, _MOST_DRAWS)))
@@ -59,17 +62,31 @@ def explain_drawn(
             f"leave an error of {error:.2g}. The tolerance was {budget.tolerance:.2g}.",
             ToleranceWarning,
         )
-    return replace(e, estimator=f"{e.estimator}, on {draws:,} drawn graphs")
+    # A model stands for all the graphs that were merged into it.
+    edges, totals = GraphList.pooled(families.values()).edges
+    shares = totals.toarray() / np.array(list(counts.values()))[:, None]
+    return replace(
+        e,
+        edges=edges,
+        model_edges=shares.repeat(len(e.model_weights) // len(shares), 0),
+        estimator=f"{e.estimator}, on {draws:,} drawn graphs",
+    )
 
 
-def _relative_error(e: Explanation) -> float:
+def most_models(e: Explanation) -> int:
+    fitting = _MOST_VALUES // e.values.size
+    return fitting if e.estimator == "exact linear" else min(fitting, _MOST_MODELS)
+
+
+def relative_error(e: Explanation, least_scale: np.ndarray | float = 0.0) -> float:
     # Where the models' values cancel, a tenth of their own size is the yardstick.
     own = np.tensordot(e.model_weights, np.linalg.norm(e.model_values, axis=2), 1)
-    scale = np.maximum(np.linalg.norm(e.values, axis=1), 0.1 * own)
+    scale = np.maximum(np.maximum(np.linalg.norm(e.values, axis=1), 0.1 * own), least_scale)
     return float((np.linalg.norm(e.stderr, axis=1) / np.where(scale > 0, scale, 1)).max())
 
 
-def _with_drawing_error(e: Explanation, draws: int) -> Explanation:
+def with_error(e: Explanation, error_of: Callable[[np.ndarray], np.ndarray]) -> Explanation:
+    """Add the error of drawing models, which ``error_of`` finds from their deviations."""
     gaps = e.model_values.sum(2)
     by_model = {
         "stderr": e.model_values,
@@ -77,10 +94,13 @@ def _with_drawing_error(e: Explanation, draws: int) -> Explanation:
         "full_stderr": e.model_base_values + gaps,
         "intervenability_stderr": abs(gaps),
     }
-    errors = {}
+    errors: dict[str, Any] = {}
     for name, own in by_model.items():
-        shifted = own - own[0]
-        deviations = shifted - np.tensordot(e.model_weights, shifted, 1)
-        variance = np.tensordot(e.model_weights, deviations**2, 1) / (draws - 1)
-        errors[name] = np.hypot(getattr(e, name), np.sqrt(variance))
+        deviations = own - own[0]
+        deviations -= np.tensordot(e.model_weights, deviations, 1)
+        errors[name] = np.hypot(getattr(e, name), error_of(deviations))
     return replace(e, **errors)
+
+
+def _of_independent_draws(shares: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+    return np.tensordot(shares, deviations**2, 1) ** 0.5

@@ -8,11 +8,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ppshap.belief.posterior import Posterior
+from ppshap.belief.programs import ProgramPosterior
 from ppshap.errors import check_known, listing
 from ppshap.estimators.sampling import Budget
 from ppshap.models.background import Background
 from ppshap.models.candidates import Candidates, DrawnCandidates, Model
 from ppshap.models.chain import ChainModel
+from ppshap.models.informed import Informed
 from ppshap.orderings.choices import describe, uses_graph
 from ppshap.orderings.players import Players
 from ppshap.orderings.sparse import MarkovBlanket
@@ -22,6 +25,7 @@ from ppshap.programs.evidence import read_draws
 from ppshap.programs.isolation import isolated
 from ppshap.programs.simulator import Simulator
 from ppshap.queries.answer import answer, for_each
+from ppshap.queries.believed import explain_believed, with_inference_error
 from ppshap.queries.drawn import explain_drawn
 from ppshap.queries.methods import columns_of, needs_running
 from ppshap.queries.question import Question
@@ -101,6 +105,10 @@ def explain(
             question = Question(table, players, aim, payoff, orderings, budget.tolerance)
             return answer(question, prepared, weights, budget)
 
+    if isinstance(model, Posterior):
+        return explain_believed(run, model, budget)
+    if isinstance(model, ProgramPosterior):
+        return with_inference_error(run(model, budget), model)
     if not isinstance(model, DrawnCandidates):
         return run(model, budget)
     only_causes_matter = (
@@ -130,6 +138,10 @@ def _in_order(labels: list[Hashable], features: Sequence[Hashable] | None) -> li
 def _prepare(model: Any, roles: Mapping[str, str], draws: Mapping[str, Tensor]) -> Any:
     if draws and isinstance(model, Background | ChainModel):
         raise ValueError(f"A {type(model).__name__} takes no posterior_samples.")
+    if isinstance(model, Informed):
+        if draws:
+            raise ValueError("It has the posterior_samples that posterior drew, and takes no more.")
+        return Simulator(model.model, roles, model.posterior_samples)
     return Simulator(model, roles, draws) if needs_running(model, bool(draws)) else model
 
 

@@ -1,6 +1,6 @@
 """Choosing, for each model, the fastest way to the answer that is known to be right."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from ppshap.estimators.estimate import Estimate
 from ppshap.estimators.game import Game
 from ppshap.estimators.linear import linear_estimate
 from ppshap.estimators.tails import refuse_if_heavy
+from ppshap.graphs.equivalence import parents_in
 from ppshap.models.background import Background
 from ppshap.models.chain import ChainModel
 from ppshap.models.columns import Column
@@ -49,6 +50,7 @@ class Method:
         ancestors: Which players can affect the target, ``(players,)`` or ``(models, players)``.
         obstacle: Why the model runs one draw at a time, if it does.
         variants: The game at each posterior draw, if there are any.
+        graphs: Each model's parents, if they are known.
     """
 
     name: str
@@ -57,6 +59,7 @@ class Method:
     output_shape: tuple[int, ...] = ()
     obstacle: Obstacle | None = None
     variants: Sequence[Game] = ()
+    graphs: Sequence[Mapping[str, Collection[str]] | None] = (None,)
 
 
 def needs_running(model: Any, has_draws: bool) -> bool:
@@ -79,9 +82,9 @@ def choose(model: Any, question: Question) -> Method:
     elif isinstance(model, Simulator):
         method = _for_program(model, question)
     elif isinstance(model, ChainModel):
-        method = _for_chain(model, question)
+        method = replace(_for_chain(model, question), graphs=[parents_in(model.graph)])
     else:
-        method = _for_linear(model, question)
+        method = replace(_for_linear(model, question), graphs=[model.parents])
     if isinstance(question.target, Predictor):
         return replace(method, output_shape=question.target.output_shape)
     return method
@@ -102,7 +105,8 @@ def stacked(models: Sequence[Any], question: Question) -> Method | None:
     if len(models) == 1 or not (plain and small and solvable):
         return None
     _check_nodes(first, question)
-    return _closed_form(_systems(models, question), question)
+    method = _closed_form(_systems(models, question), question)
+    return replace(method, graphs=[model.parents for model in models])
 
 
 def _method(kind: str, payoff: Payoff, orderings: Orderings, ancestors: Tensor) -> Method:
@@ -149,7 +153,8 @@ def _for_program(simulator: Simulator, question: Question) -> Method:
     if isinstance(target, Outcome):
         statement, natural = simulator.statements[target.name], simulator.naturals[target.name]
         method = replace(method, output_shape=target.pick(statement, natural, None).shape)
-    return replace(method, obstacle=obstacle)
+    units = parents_in(graph.subgraph(graph.nodes - simulator.draws.keys())) if graph else None
+    return replace(method, obstacle=obstacle, graphs=[units])
 
 
 def _as_program(model: Any, question: Question) -> Method:

@@ -1,7 +1,7 @@
 """The causal stories that `fit` takes: DAGs, chain graphs and equivalence classes."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,12 +13,67 @@ import pandas as pd
 from ppshap.errors import listing
 from ppshap.fitting.fitter import Fitter
 from ppshap.graphs.chain import ChainGraph
-from ppshap.graphs.equivalence import EquivalenceClass, Parents
+from ppshap.graphs.equivalence import EquivalenceClass, Parents, parents_in
 from ppshap.graphs.knowledge import Knowledge
-from ppshap.graphs.pattern import Pattern
-from ppshap.models.candidates import Draw
+from ppshap.graphs.pattern import Pattern, causal_learn_graph
+from ppshap.models.candidates import Offer, probabilities
 
 Story = Parents | ChainGraph | EquivalenceClass
+
+
+@dataclass(frozen=True)
+class Stories:
+    """What the user passed as graphs, by name. One that came alone has the name None."""
+
+    named: Mapping[Hashable, Story]
+    chances: np.ndarray
+
+    @classmethod
+    def read(cls, graphs: Any, table: pd.DataFrame, weights: Any) -> "Stories":
+        named: dict[Hashable, Any] = {None: graphs}
+        if isinstance(graphs, list | tuple | Mapping) and causal_learn_graph(graphs) is None:
+            named = dict(graphs) if isinstance(graphs, Mapping) else dict(enumerate(graphs))
+        if not named:
+            raise ValueError("There must be at least one graph.")
+        stories = {name: read_story(graph, table) for name, graph in named.items()}
+        return cls(stories, probabilities(weights, list(stories), "graph"))
+
+    @property
+    def single(self) -> bool:
+        return None in self.named and not isinstance(self.named[None], EquivalenceClass)
+
+    @property
+    def _sizes(self) -> list[int]:
+        return [s.size if isinstance(s, EquivalenceClass) else 1 for s in self.named.values()]
+
+    @property
+    def size(self) -> int:
+        return sum(self._sizes)
+
+    @property
+    def concentration(self) -> float:
+        return sum(c**2 * (1 / size) for c, size in zip(self.chances, self._sizes, strict=True))
+
+    @property
+    def nodes(self) -> list[str]:
+        return list(dict.fromkeys(node for own in self.named.values() for node in _nodes_of(own)))
+
+    @property
+    def sinks(self) -> set[str]:
+        """The nodes that cause nothing in any story."""
+        return set(self.nodes).difference(*map(_causes_in, self.named.values()))
+
+    def members(self) -> Iterator[tuple[tuple[Hashable, ...], Any, float]]:
+        """Yield each graph with its label and its chance. A class shares its weight equally."""
+        parts = zip(self.named.items(), self._sizes, self.chances, strict=True)
+        for (name, story), size, chance in parts:
+            graphs = story.parent_sets() if isinstance(story, EquivalenceClass) else [story]
+            for member, graph in enumerate(graphs):
+                yield (name,) * (name is not None) + (member,) * (size > 1), graph, chance / size
+
+    @staticmethod
+    def name(label: tuple[Hashable, ...]) -> Hashable:
+        return label[0] if len(label) == 1 else label or 0
 
 
 def read_story(graph: Any, table: pd.DataFrame) -> Story:
@@ -49,22 +104,19 @@ def read_story(graph: Any, table: pd.DataFrame) -> Story:
         )
     if pattern.edges["undirected"] or pattern.edges["bidirected"]:
         return EquivalenceClass(pattern, Knowledge())
-    dag = pattern.directed_part()
-    return {node: frozenset(dag.pred[node]) for node in dag}
+    return parents_in(pattern.directed_part())
 
 
-def nodes_of(story: Story) -> list[str]:
+def _nodes_of(story: Story) -> list[str]:
     if isinstance(story, ChainGraph):
         return [node for component in story.components for node in component]
     return story.nodes if isinstance(story, EquivalenceClass) else list(story)
 
 
-def is_childless(story: Story, node: str) -> bool:
+def _causes_in(story: Story) -> set[str]:
     if isinstance(story, ChainGraph):
-        return story.components[-1] == [node]
-    if isinstance(story, EquivalenceClass):
-        return not story.may_cause(node)
-    return all(node not in parents for parents in story.values())
+        return set(_nodes_of(story)[: -1 if len(story.components[-1]) == 1 else None])
+    return story.causes if isinstance(story, EquivalenceClass) else set().union(*story.values())
 
 
 @dataclass(frozen=True)
@@ -76,14 +128,15 @@ class Population:
     chances: np.ndarray
     bootstrap: int
 
-    def __call__(self, seed: int, target: str | None) -> Iterator[Draw]:
+    def __call__(self, seed: int, target: str | None) -> Iterator[Offer]:
         generator, cumulative = random.Random(seed), self.chances.cumsum().tolist()
         while True:
             (story,) = generator.choices(self.stories, cum_weights=cumulative)
             graph = story.draw(generator) if isinstance(story, EquivalenceClass) else story
             resample = generator.randint(1, self.bootstrap) if self.bootstrap else 0
             key = id(graph) if isinstance(graph, ChainGraph) else _upstream(graph, target)
-            yield (key, resample), partial(self.fitter.model, graph, resample)
+            parents = {} if isinstance(graph, ChainGraph) else graph
+            yield (key, resample), parents, partial(self.fitter.model, graph, resample)
 
 
 def _upstream(graph: Parents, target: str | None) -> frozenset[tuple[str, frozenset[str]]]:

@@ -14,13 +14,9 @@ from ppshap.graphs.pearl_verma import edge_frequencies, ordering_graph
 from ppshap.graphs.separation import Dependence, Separation
 from ppshap.graphs.testing import Tested
 from ppshap.models.candidates import Candidates, DrawnCandidates
-from ppshap.models.chain import ChainModel
-from ppshap.models.linear import LinearSEM
-from ppshap.models.structural import StructuralModel
+from ppshap.models.structure import graph_of
 from ppshap.orderings.causal import ConsistentOrderings
 from ppshap.orderings.sparse import MarkovBlanket
-from ppshap.programs.isolation import isolated
-from ppshap.programs.simulator import Simulator
 
 _MAX_DAGS = 2000
 
@@ -122,10 +118,8 @@ def _dependence(source: Any, alpha: float) -> Dependence:
 
 def _dags(source: Any, all_needed: bool = True) -> Iterator[nx.DiGraph]:
     """Yield the DAGs that a graph or model stands for, with a node for each hidden confounder."""
-    if type(source) in (LinearSEM, StructuralModel, ChainModel):
-        return iter([source.graph])
     if callable(source):
-        return iter([_traced(source)])
+        return iter([graph_of(source)])
     if not isinstance(source, EquivalenceClass):
         pattern = Pattern.of(source)
         if not pattern.edges["undirected"]:
@@ -139,14 +133,3 @@ def _dags(source: Any, all_needed: bool = True) -> Iterator[nx.DiGraph]:
     if all_needed and source.size > _MAX_DAGS:
         raise ValueError(f"The class has {source.size:,} DAGs, and the limit is {_MAX_DAGS:,}.")
     return iter(source)
-
-
-def _traced(model: Any) -> nx.DiGraph:
-    with isolated(seed=0):
-        sites = dict.fromkeys(Simulator(model, {}, {}).statements, "site")
-        if (graph := Simulator(model, sites, {}).graph) is None:
-            raise ValueError(
-                "The model's graph cannot be established, since it branches in Python or leaves "
-                "torch. Pass a networkx DiGraph instead."
-            )
-    return graph

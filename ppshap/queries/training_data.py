@@ -1,6 +1,7 @@
 """The rows that `fit` learns from: as given, made from a covariance, or changed by a predictor."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,55 @@ from ppshap.models.columns import Column
 from ppshap.models.distributions import from_score
 from ppshap.payoffs.predictors import Adapter
 from ppshap.tapes.precision import working_precision
+
+
+def check_table(table: Any, least_rows: int) -> pd.DataFrame:
+    if not isinstance(table, pd.DataFrame):
+        raise TypeError(
+            f"The table must be a DataFrame, to match columns by name, not {type(table).__name__}."
+        )
+    if len(table) < least_rows:
+        raise ValueError(f"The table has {len(table)} rows.")
+    return table
+
+
+def check_mechanisms(mechanisms: Any) -> None:
+    if isinstance(mechanisms, str):
+        check_known(mechanisms, ["auto", "linear"], "choice of mechanisms", "known")
+    elif not isinstance(mechanisms, Mapping):
+        raise TypeError('mechanisms must be "auto", "linear" or a mapping from node to regressor.')
+
+
+def make_fitter(
+    table: pd.DataFrame,
+    nodes: Sequence[str],
+    sinks: Collection[str],
+    linear: bool,
+    mechanisms: Any,
+    predictors: Mapping[Hashable, Any] | None,
+    seed: int,
+) -> Fitter:
+    """Args:
+    sinks: The nodes that a predictor may simply overwrite.
+    """
+    for name, predictor in (predictors or {}).items():
+        check_known(node := str(name), nodes, "key of predictors", "a measured node of the graph")
+        table = as_learned(table, node, Adapter(predictor), nodes, node in sinks, linear, seed)
+    sample = as_sample(table, nodes, linear)
+    return Fitter(sample, linear, _regressors(mechanisms, sample), seed)
+
+
+def _regressors(mechanisms: Any, sample: Sample) -> dict[str, Any]:
+    regressors = {} if isinstance(mechanisms, str) else {str(k): v for k, v in mechanisms.items()}
+    for node, regressor in regressors.items():
+        check_known(node, sample.columns, "key of mechanisms", "a node of the graph")
+        if not hasattr(regressor, "get_params") or hasattr(regressor, "predict_proba"):
+            raise TypeError(
+                f"mechanisms[{node!r}] must be a scikit-learn regressor, not {regressor!r}."
+            )
+        if (kind := sample.columns[node].kind) in ("binary", "categorical", "few-valued"):
+            raise ValueError(f"{node!r} is {kind}, so a regressor plus noise cannot describe it.")
+    return regressors
 
 
 def as_sample(table: pd.DataFrame, nodes: Sequence[str], only_linear: bool) -> Sample:

@@ -8,6 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ppshap.graphs.pattern import Edge
+from ppshap.results.edges import rank_edges
+
 Array = NDArray[np.float64]
 
 
@@ -37,6 +40,8 @@ class Explanation:
         spread_stderr: The Monte Carlo error in how far the models lie from their average.
         ancestor_probability: The weight of the models in which each feature can affect the
             target, ``(features,)``; NaN if a model's graph cannot be established.
+        edges, model_edges: The edges of all the models, and whether each model has each,
+            ``(models, edges)``; NaN if its graph cannot be established.
         num_samples: The draws of noise that each row took; zero when exact.
         payoff, orderings, estimator: How the values were computed.
     """
@@ -59,6 +64,8 @@ class Explanation:
     model_weights: Array
     model_names: list[Hashable]
     ancestor_probability: Array
+    edges: list[Edge]
+    model_edges: Array
     feature_names: list[Hashable]
     output_names: list[Hashable] | None
     target: str
@@ -115,6 +122,20 @@ class Explanation:
         )
         excess = deviations * (1 - np.sqrt(1 - noise.clip(max=1)))
         return self.model_values - excess.clip(-3 * self.model_stderr, 3 * self.model_stderr)
+
+    def uncertain_edges(self) -> pd.DataFrame:
+        """Rank the edges in doubt by how much of the values' variance settling each would remove.
+
+        To settle an edge is to learn whether it runs forward, runs backward or is absent. The
+        variance is that over models, summed over features and averaged over rows.
+        """
+        if len(self.model_weights) == 1:
+            raise ValueError(
+                "One model leaves no edge in doubt. Explain a posterior or Candidates."
+            )
+        if not self.edges or np.isnan(self.model_edges).any():
+            raise ValueError("Edges cannot be ranked: a model has none, or its graph is not known.")
+        return rank_edges(self._denoised(), self.model_weights, self.edges, self.model_edges)
 
     def to_frame(self) -> pd.DataFrame:
         """Return the values with one column per feature, or per feature and output."""

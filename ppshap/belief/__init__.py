@@ -1,0 +1,1 @@
+"""Weighing graphs and programs by data, and drawing their parameters."""

@@ -1,0 +1,145 @@
+"""The score for ``mechanisms="auto"``: BGe, plus whatever curves and other noise clearly gain.
+
+Where they gain nothing it is BGe itself, so equivalent linear-Gaussian graphs still tie. A node
+that is not Gaussian is also tried on its normal scores, so that mere skew directs no edge.
+"""
+
+import math
+import warnings
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import permutations
+
+import numpy as np
+from scipy import special
+
+from ppshap.belief.basis import Basis, all_curves, choose, hinges
+from ppshap.belief.density import gaussian_log_likelihood, kernel_log_likelihood
+from ppshap.belief.discrete import TableScore
+from ppshap.belief.gaussian import GaussianScore, linear_columns
+from ppshap.belief.score import Score, members
+
+_DOUBT = 3.0  # the log odds against each departure from a linear-Gaussian mechanism
+
+
+class FlexibleScore(Score):
+    def __init__(self, gaussian: GaussianScore, tables: TableScore, seed: int) -> None:
+        super().__init__(sample := gaussian.sample)
+        self._gaussian, self._tables, self._rows = gaussian, tables, len(sample)
+        self.affordable = 2_000_000 // (self._rows + 500)
+        self._cost = math.log(self._rows) / 2 + _DOUBT  # of one curve
+        self._discrete = [column.is_discrete for column in sample.columns.values()]
+        self._linear = [_standardised(linear_columns(sample, node).T) for node in self.nodes]
+        self._bases = [Basis.of(own) for own in self._linear]
+        rng = np.random.default_rng(seed)
+        self._outcomes = [_untied(own[0], rng) for own in self._linear]
+        self._skew = [
+            0.0 if discrete else self._bonus(y, self._linear[0][:0], [])
+            for y, discrete in zip(self._outcomes, self._discrete, strict=True)
+        ]
+
+    def finds_departure(self, families: Iterable[tuple[int, int]]) -> bool:
+        """Say whether a node, a pair or one of ``families`` is clearly not linear-Gaussian."""
+        pairs = [(node, 1 << parent) for node, parent in permutations(range(len(self.nodes)), 2)]
+        tests = dict.fromkeys([*pairs, *families])
+        level = math.log(len(tests) + len(self.nodes))
+        if any(self._discrete) or max(self._skew) > level:
+            return True
+        return any(
+            self._bonus(self._outcomes[node], *self._inputs(own, self._linear)) > level
+            for node, own in tests
+        )
+
+    def __call__(self, node: int, parents: Sequence[int]) -> np.ndarray:
+        if self._discrete[node]:
+            return np.array([self._class_gain(node, own) for own in parents])
+        gains = self._gains(node, parents, self._gaussian, self._linear, self._outcomes[node])
+        if self._skew[node]:
+            score, linear = self._normal_scores
+            gains = np.maximum(gains, self._gains(node, parents, score, linear, linear[node][0]))
+        return gains
+
+    @cached_property
+    def _normal_scores(self) -> tuple[GaussianScore, list[np.ndarray]]:
+        grid = special.ndtri((np.arange(self._rows) + 0.5) / self._rows)
+        linear = [
+            grid[y.argsort().argsort()][None] if skew else own
+            for y, skew, own in zip(self._outcomes, self._skew, self._linear, strict=True)
+        ]
+        # Columns with the same ranks are no fault of the data's, so they are kept apart a little.
+        rng = np.random.default_rng(0)
+        blocks = [own.T + 1e-4 * rng.normal(size=own.T.shape) for own in linear]
+        return GaussianScore(self.sample, dict(zip(self.nodes, blocks, strict=True))), linear
+
+    def _gains(
+        self, node: int, sets: Sequence[int], score: Score, linear: list[np.ndarray], y: np.ndarray
+    ) -> np.ndarray:
+        """Return how much better each set of parents is than none, on one scale."""
+        bonuses = [self._bonus(y, *self._inputs(own, linear)) for own in (0, *sets)]
+        scores = score(node, [0, *sets]) + bonuses
+        return scores[1:] - scores[0]
+
+    def _inputs(self, parents: int, linear: list[np.ndarray]) -> tuple[np.ndarray, list[Basis]]:
+        own = members(parents)
+        return np.vstack([linear[0][:0], *(linear[p] for p in own)]), [self._bases[p] for p in own]
+
+    def _bonus(self, y: np.ndarray, linear: np.ndarray, bases: list[Basis]) -> float:
+        """Return the gain in log evidence over a linear-Gaussian mechanism, if there is one."""
+        straight = y - _fitted(linear, y)
+        fits = [(straight, 0.0)]
+        if bases:
+            curves = all_curves(bases) + [hinges(y - straight)] * (len(bases) > 1)
+            design = self._design(linear, curves, y[None])
+            if count := len(design) - len(linear):
+                fits.append((y - _fitted(design, y), count * self._cost))
+        best = max(
+            max(gaussian_log_likelihood(left), kernel_log_likelihood(left) - _DOUBT) - cost
+            for left, cost in fits
+        )
+        return best - gaussian_log_likelihood(straight)
+
+    def _design(self, linear: np.ndarray, curves: list[np.ndarray], ys: np.ndarray) -> np.ndarray:
+        """Return the linear columns, and the curves that any of ``ys`` calls for."""
+        columns = np.vstack([linear, *curves, ys])
+        columns -= columns.mean(1, keepdims=True)
+        gram, end = columns @ columns.T, len(columns) - len(ys)
+        given, others = range(len(linear)), range(len(linear), end)
+        chosen = [
+            choose(gram, given, others, end + i, self._cost, self._rows) for i in range(len(ys))
+        ]
+        return columns[sorted(set().union(*chosen))]
+
+    def _class_gain(self, node: int, parents: int) -> float:
+        """Use BDeu on discrete parents, and else a logistic regression with its BIC."""
+        if all(self._discrete[parent] for parent in members(parents)):
+            return float(self._tables(node, [parents, 0]) @ [1, -1])
+        from sklearn.linear_model import LogisticRegression
+
+        name = self.nodes[node]
+        codes = self.sample.columns[name].codes(self.sample.values[name]).numpy()
+        counts, (linear, bases) = np.bincount(codes), self._inputs(parents, self._linear)
+        commonest = _standardised(1.0 * (codes == counts.argsort()[1:][-3:, None]))
+        design = _standardised(self._design(linear, all_curves(bases), commonest)).T
+        with warnings.catch_warnings(action="ignore"):  # that it stopped short of a perfect fit
+            fitted = LogisticRegression(C=100, max_iter=50).fit(design, codes)
+        chances = fitted.predict_proba(design)[np.arange(self._rows), codes]
+        gain = np.log(chances).sum() - counts @ np.log(counts / self._rows)
+        cost = design.shape[1] * self._cost - len(linear) * _DOUBT
+        return gain - (len(counts) - 1) * cost
+
+
+def _standardised(rows: np.ndarray) -> np.ndarray:
+    return (rows - rows.mean(1, keepdims=True)) / rows.std(1, keepdims=True)
+
+
+def _fitted(design: np.ndarray, y: np.ndarray) -> np.ndarray:
+    gram = design @ design.T
+    return np.linalg.solve(gram + 1e-12 * np.diag(gram.diagonal()), design @ y) @ design
+
+
+def _untied(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Spread rounded values over their step. Their ties would pass for a density's spikes."""
+    distinct = np.unique(values)
+    if len(distinct) > 0.95 * len(values):
+        return values
+    return values + np.median(np.diff(distinct)) * rng.uniform(-0.5, 0.5, len(values))

@@ -1,0 +1,104 @@
+"""Candidate graphs weighted by the data, each with a posterior over its parameters."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+
+from ppshap.belief.parameters import Parameters
+from ppshap.belief.search import BATCHES, Belief
+from ppshap.graphs.equivalence import as_dag
+from ppshap.graphs.listed import GraphList
+from ppshap.models.candidates import Candidates, Draw, Model, probabilities
+
+_NEGLIGIBLE = 1e-6
+
+
+class Posterior(Candidates):
+    """`ppshap.explain` draws graphs and their parameters from it.
+
+    Attributes:
+        models: Each graph's model, at the centre of its parameters' posterior.
+        log_evidence: Of each graph that was given, up to a constant that they share.
+        method: How the weights were found.
+    """
+
+    def __init__(
+        self,
+        belief: Belief,
+        parameters: Parameters,
+        names: Sequence[Hashable] | None = None,
+        log_evidence: np.ndarray | None = None,
+    ) -> None:
+        self._belief, self._parameters = belief, parameters
+        self.names = list(names or range(len(belief.graphs)))
+        self.weights = probabilities(belief.batches.mean(0), self.names, "graph")
+        self.log_evidence, self.method = log_evidence, belief.method
+
+    @cached_property
+    def models(self) -> list[Model]:  # type: ignore[override]
+        return [self._parameters.model(self.structures[i]) for i in range(len(self))]
+
+    @cached_property
+    def graphs(self) -> list[nx.DiGraph]:
+        return [as_dag(self.structures[i]) for i in range(len(self))]
+
+    @property
+    def structures(self) -> GraphList:
+        return self._belief.graphs
+
+    @property
+    def nodes(self) -> list[str]:
+        return list(dict.fromkeys([*self._parameters.columns, *self.structures.nodes]))
+
+    @property
+    def edge_stderr(self) -> pd.DataFrame:
+        """The Monte Carlo error of `edge_probabilities`."""
+        shares = self._belief.batches @ self.structures.edges[1]
+        return self._by_edge(shares.std(0) / max(1, len(shares) - 1) ** 0.5)
+
+    def draws(self, count: int, seed: int) -> tuple[Candidates, np.ndarray]:
+        """Return about ``count`` weighted draws, and the independent batch that each is in."""
+        rng, batches = np.random.default_rng([seed, count]), self._belief.batches
+        parts = [
+            _stratified(batches[i % len(batches)], count // BATCHES, rng) for i in range(BATCHES)
+        ]
+        chosen = np.concatenate([graphs for graphs, _ in parts])
+        batch = np.repeat(np.arange(BATCHES), [len(graphs) for graphs, _ in parts])
+        order = chosen.argsort(kind="stable")
+        graphs = {graph: self.structures[graph] for graph in np.unique(chosen).tolist()}
+        names, seen = list[Hashable](), Counter[int]()
+        for graph in (ordered := chosen[order].tolist()):
+            names.append(Draw(self.names[graph], seen[graph]))
+            seen[graph] += 1
+        models = self._parameters.draws([graphs[graph] for graph in ordered], rng)
+        weights = np.concatenate([weights for _, weights in parts])[order]
+        return Candidates(dict(zip(names, models, strict=True)), weights), batch[order]
+
+    def __repr__(self) -> str:
+        table = pd.DataFrame({"weight": self.weights}, pd.Index(self.names, tupleize_cols=False))
+        if self.log_evidence is None:
+            shares = self.edge_probabilities.stack().sort_values(ascending=False)
+            table = shares[shares >= 0.05].to_frame("probability")
+        return (
+            f"Posterior over {len(self):,} graphs, effectively {self.effective_size:.3g}, by "
+            f"{self.method}\n{table.to_string(float_format='{:.3f}'.format, max_rows=40)}"
+        )
+
+
+def _stratified(
+    weights: np.ndarray, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return draws and their weights. A graph that is due a draw keeps its exact weight."""
+    copies = np.where(weights * count >= 1, np.rint(weights * count), 0).astype(int)
+    graphs = np.repeat(np.arange(len(weights)), copies)
+    shares, light = weights[graphs] / copies[graphs], np.where(copies, 0, weights)
+    if (rest := light.sum()) > _NEGLIGIBLE:
+        draws = max(1, round(rest * count))
+        points = (np.arange(draws) + rng.random(draws)) / draws
+        graphs = np.append(graphs, np.searchsorted(light.cumsum() / light.cumsum()[-1], points))
+        shares = np.append(shares, np.full(draws, rest / draws))
+    return graphs, shares

@@ -1,0 +1,66 @@
+"""What a search over graphs needs to know of the data. Sets of nodes are bit masks."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from ppshap.fitting.sample import Sample
+
+T = TypeVar("T")
+
+
+class Score(ABC):
+    """The log marginal likelihood of a node given its parents, up to a constant for each node.
+
+    Attributes:
+        affordable: How many sets of parents it can score in a few seconds.
+    """
+
+    affordable = 2**18
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample, self.nodes = sample, list(sample.columns)
+        self.position = {node: i for i, node in enumerate(self.nodes)}
+
+    @abstractmethod
+    def __call__(self, node: int, parents: Sequence[int]) -> np.ndarray:
+        """Score each of some sets of parents."""
+
+    def mask(self, names: Iterable[str]) -> int:
+        return sum(1 << self.position[name] for name in names)
+
+
+class JointScore(Score):
+    """A ratio of joint evidences, ``p(node, parents) / p(parents)``. Equivalent graphs then tie."""
+
+    def __init__(self, sample: Sample) -> None:
+        super().__init__(sample)
+        self._known = {0: 0.0}
+
+    @abstractmethod
+    def _evidence(self, sets: list[list[int]]) -> Sequence[float]: ...
+
+    def __call__(self, node: int, parents: Sequence[int]) -> np.ndarray:
+        known, families = self._known, [own | 1 << node for own in parents]
+        if new := [own for own in dict.fromkeys([*parents, *families]) if own not in known]:
+            known.update(zip(new, self._evidence(list(map(members, new))), strict=True))
+        return np.array([known[own] for own in families]) - [known[own] for own in parents]
+
+
+def members(mask: int) -> list[int]:
+    found = []
+    while mask:
+        found.append((mask & -mask).bit_length() - 1)
+        mask &= mask - 1
+    return found
+
+
+def positions_by(key: Callable[[T], Hashable], items: Iterable[T]) -> Iterable[list[int]]:
+    """Return the positions of the items, in groups that share a key."""
+    groups = defaultdict[Hashable, list[int]](list)
+    for position, item in enumerate(items):
+        groups[key(item)].append(position)
+    return groups.values()

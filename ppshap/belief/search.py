@@ -1,0 +1,148 @@
+"""The posterior over all DAGs: by listing them, by exact draws, or by chains."""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import special
+from tqdm.auto import tqdm
+
+from ppshap.belief.families import Families
+from ppshap.belief.gibbs import Chains
+from ppshap.belief.score import members
+from ppshap.errors import ConvergenceError, listing
+from ppshap.graphs.listed import GraphList, ones_at
+from ppshap.inference.layering import draw_dags
+from ppshap.inference.smc import IMPOSSIBLE
+
+MAX_LISTED, MAX_EXACT, MAX_NODES = 5, 15, 100
+BATCHES = 16  # of independent draws; one for each chain
+_SWEEPS = 10  # between checks
+_MISSED = 0.002  # the share of draws that may go to families only just listed
+
+
+class Belief(NamedTuple):
+    """Graphs with their weights.
+
+    Attributes:
+        batches: Independent estimates of the weights, ``(batches, graphs)``; one if it is exact.
+    """
+
+    graphs: GraphList
+    batches: np.ndarray
+    method: str
+
+
+def search(
+    families: Families, names: list[str], tolerance: float, max_sweeps: int, seed: int
+) -> Belief:
+    """Return the posterior, with each edge's probability to a standard error of ``tolerance``."""
+    if len(names) <= MAX_LISTED:
+        return _listed(families, names)
+    if len(names) <= MAX_EXACT:
+        return _counted(_exact_draws(families, tolerance, seed), families, names, "exact draws")
+    return by_chains(families, names, tolerance, max_sweeps, seed)
+
+
+def _table(families: Families) -> tuple[np.ndarray, np.ndarray]:
+    """Return the position and the weight of every family, ``(nodes, sets)``."""
+    nodes = len(families.nodes)
+    positions = np.full((nodes, 2**nodes), -1)
+    positions[tuple(np.array(families.listed).T)] = np.arange(len(families.listed))
+    return positions, np.append(families.weights, IMPOSSIBLE)[positions]
+
+
+@cache
+def _all_dags(nodes: int) -> np.ndarray:
+    """Return the parents in every DAG, ``(graphs, nodes)``."""
+    options = [[own for own in range(2**nodes) if not own >> node & 1] for node in range(nodes)]
+    grid = np.meshgrid(*np.array(options, np.uint8), indexing="ij")
+    left = np.full(grid[0].shape, 2**nodes - 1, np.uint8)
+    for _ in range(nodes):  # peel off the roots
+        for node, parents in enumerate(grid):
+            left &= ~(((parents & left) == 0).view(np.uint8) << node)
+    return np.stack([parents[left == 0] for parents in grid], 1)
+
+
+def _listed(families: Families, names: list[str]) -> Belief:
+    positions, weights = _table(families)
+    graphs = (np.arange(len(names)), _all_dags(len(names)))
+    scores = weights[graphs].sum(1)
+    order = np.argsort(-scores, kind="stable")[: (scores > IMPOSSIBLE / 2).sum()]
+    listed = _named(positions[graphs][order], families, names)
+    return Belief(listed, special.softmax(scores[order])[None], "enumeration")
+
+
+def _exact_draws(families: Families, tolerance: float, seed: int) -> np.ndarray:
+    generator, nodes = torch.Generator().manual_seed(seed), np.array(families.nodes)
+
+    def draw(count: int) -> np.ndarray:
+        positions, weights = _table(families)
+        problems = torch.zeros(count, dtype=torch.long)
+        return positions[nodes, draw_dags(torch.from_numpy(weights)[None], problems, generator)]
+
+    fresh = 0
+    while not families.complete and ((graphs := draw(256)) >= fresh).mean() > _MISSED:
+        fresh = len(families.listed)
+        families.grow(graphs)
+    # These cost little more for being many, so they aim at a third of the error.
+    each = math.ceil((1.5 / tolerance) ** 2 / BATCHES)
+    return draw(BATCHES * each).reshape(BATCHES, each, -1)
+
+
+def by_chains(
+    families: Families, names: list[str], tolerance: float, max_sweeps: int, seed: int
+) -> Belief:
+    chains, fresh = Chains(families, BATCHES, seed), 0
+    kept: list[np.ndarray] = []
+    edges: list[np.ndarray] = []
+    with tqdm(desc="ppshap", unit=" sweeps", leave=False, delay=3) as bar:
+        for _ in range(0, max_sweeps, _SWEEPS):
+            kept.append(chains.run(_SWEEPS))
+            edges.append(chains.edges(kept[-1]).mean(1))
+            bar.update(_SWEEPS)
+            recent = np.hstack(kept[-4:]).reshape(-1, len(names))
+            growing, fresh = (kept[-1] >= fresh).mean() > _MISSED, len(families.listed)
+            # Tuning gets rarer and rarer, so that it does not bend the distribution.
+            if growing or len(kept).bit_count() == 1:
+                chains.tune(recent, families.grow(recent))
+            start = len(kept) // 3  # the warm-up
+            errors = _errors(np.stack(edges[start:]))
+            if growing or (len(kept) % 3 == 0 and chains.rescue(np.hstack(kept[-2:]))):
+                kept, edges = kept[-1:], edges[-1:]
+            elif len(kept) >= 6 and errors.max() <= tolerance:
+                return _counted(np.hstack(kept[start:]), families, names, "Gibbs sampling")
+    worst = zip(*np.unravel_index(np.argsort(-errors, None)[:3], errors.shape), strict=True)
+    raise ConvergenceError(
+        f"After {max_sweeps:,} sweeps the {BATCHES} chains over graphs have not settled: the "
+        f"probabilities of {listing(f'{names[a]} -> {names[b]}' for a, b in worst)} have errors up "
+        f"to {errors.max():.2g}, and the tolerance is {tolerance:.2g}. Raise max_sweeps, give "
+        f"knowledge about those edges, or use at most {MAX_EXACT} columns, which needs no chains."
+    )
+
+
+def _errors(edges: np.ndarray) -> np.ndarray:
+    """Return each edge's error, from its shares in ``(rounds, chains)``.
+
+    Chains that disagree raise it, and so does a drift that they all share.
+    """
+    between = edges.mean(0).std(0, ddof=1) / BATCHES**0.5
+    drift = edges[: -(-len(edges) // 2)].mean((0, 1)) - edges[len(edges) // 2 :].mean((0, 1))
+    return np.maximum(between, abs(drift) / 6)
+
+
+def _counted(draws: np.ndarray, families: Families, names: list[str], method: str) -> Belief:
+    """Merge the equal graphs among ``(batches, draws, nodes)``, the commonest first."""
+    graphs, which = np.unique(draws.reshape(-1, len(names)), axis=0, return_inverse=True)
+    counts = np.array([np.bincount(own, None, len(graphs)) for own in which.reshape(BATCHES, -1)])
+    order = np.argsort(-counts.sum(0), kind="stable")
+    return Belief(_named(graphs[order], families, names), counts[:, order] / draws.shape[1], method)
+
+
+def _named(graphs: np.ndarray, families: Families, names: list[str]) -> GraphList:
+    used, rows = np.unique(graphs, return_inverse=True)
+    own = [families.listed[position] for position in used]
+    named = [(names[node], frozenset(names[p] for p in members(parents))) for node, parents in own]
+    return GraphList(named, ones_at(list(rows.reshape(graphs.shape)), len(used)))
