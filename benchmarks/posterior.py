@@ -6,6 +6,7 @@
 import argparse
 import time
 import warnings
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -19,18 +20,18 @@ from benchmarks.networks import gaussian_network, linear_rows
 from tests.generate import random_dag, random_linear
 
 
-def problem(nodes, seed, rows=200):
+def problem(nodes, seed, last=True, rows=200):
     """Return a model with about three edges at each node, its table, five new rows and a target."""
     rng = np.random.default_rng([nodes, seed])
     model = random_linear(rng, random_dag(rng, nodes, min(0.5, 3 / (nodes - 1))))
     table = linear_rows(model, rows + 5, seed)[sorted(model.nodes)]
-    return model, table[:rows], table[rows:], str(rng.choice(model.nodes))
+    return model, table[:rows], table[rows:], model.nodes[-1 if last else rng.integers(nodes)]
 
 
-def calibration(nodes, problems):
+def calibration(nodes, last, problems):
     covered, truths, errors = [], [], []
     for seed in range(problems):
-        model, table, rows, target = problem(nodes, seed)
+        model, table, rows, target = problem(nodes, seed, last)
         truth = ppshap.explain(model, rows, target=target).values
         e = ppshap.explain(ppshap.posterior(table), rows, target=target)
         pattern = ges(table.to_numpy(), node_names=list(table))
@@ -42,7 +43,8 @@ def calibration(nodes, problems):
         errors.append([np.square(own.values - truth).sum() for own in (e, single)])
     covered, truths, (ours, theirs) = np.array(covered), np.array(truths), np.sum(errors, 0)
     print(
-        f"{nodes} nodes: 90% intervals cover {covered.mean():.1%}, and "
+        f"{nodes} nodes, {'the last' if last else 'any'} as target: "
+        f"90% intervals cover {covered.mean():.1%}, and "
         f"{covered[truths != 0].mean():.1%} of the {(truths != 0).mean():.0%} that are not zero. "
         f"Squared error over GES's: {ours / theirs:.2f}",
         flush=True,
@@ -114,8 +116,8 @@ def main():
         if arguments.study == "speed":
             speed(arguments.sachs)
         else:
-            for nodes in (5, 15):
-                calibration(nodes, arguments.problems)
+            for last, nodes in product((True, False), (5, 15)):
+                calibration(nodes, last, arguments.problems)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Shapley values that respect causal knowledge, and doubt about it."""
 
-from ppshap.errors import ConvergenceError, SlowModelWarning, ToleranceWarning
+from ppshap.errors import ConvergenceError, NotIdentifiedError, SlowModelWarning, ToleranceWarning
 from ppshap.files.reading import read_graph
 from ppshap.graphs.chain import ChainGraph
 from ppshap.graphs.knowledge import Knowledge
@@ -11,6 +11,7 @@ from ppshap.queries.explain import explain
 from ppshap.queries.fit import fit
 from ppshap.queries.games import shapley
 from ppshap.queries.posterior import posterior
+from ppshap.queries.sensitivity import sensitivity
 from ppshap.queries.structure import (
     average_graph,
     consistent_orderings,
@@ -19,6 +20,7 @@ from ppshap.queries.structure import (
     pearl_verma_graph,
 )
 from ppshap.results.explanation import Explanation
+from ppshap.results.sensitivity import Sensitivity
 
 __all__ = [
     "Background",
@@ -28,6 +30,8 @@ __all__ = [
     "Explanation",
     "Knowledge",
     "LinearSEM",
+    "NotIdentifiedError",
+    "Sensitivity",
     "SlowModelWarning",
     "ToleranceWarning",
     "average_graph",
@@ -39,5 +43,6 @@ __all__ = [
     "pearl_verma_graph",
     "posterior",
     "read_graph",
+    "sensitivity",
     "shapley",
 ]

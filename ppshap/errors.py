@@ -20,6 +20,10 @@ class ToleranceWarning(UserWarning):
     """Sampling reached ``max_samples`` before ``tolerance``."""
 
 
+class NotIdentifiedError(ValueError):
+    """Hidden variables leave the answer open, however much data there is."""
+
+
 class ConvergenceError(RuntimeError):
     """Independent runs of an inference disagree, so its result cannot be trusted."""
 

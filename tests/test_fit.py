@@ -344,7 +344,14 @@ GOOD = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=["rai
         ({"data": None, "covariance": -GOOD.cov()}, "positive semi-definite"),
         ({"data": None, "covariance": GOOD.cov(), "bootstrap": 9}, "no rows to resample"),
         ({"graphs": nx.DiGraph([("y", "sun"), ("sun", "y")])}, "cycle y -> sun -> y"),
-        ({"graphs": nx.DiGraph([("y", "sun", {"kind": "bidirected"})])}, "y <-> sun"),
+        (
+            {
+                "graphs": nx.DiGraph(
+                    [("y", "sun", {"kind": "bidirected"}), ("y", "z", {"kind": "undirected"})]
+                )
+            },
+            "y <-> sun",
+        ),
         ({"graphs": "dag.txt"}, "read_graph"),
         ({"weights": [1, 2]}, "weights has shape"),
         ({"bootstrap": -1}, "bootstrap must be"),

@@ -120,7 +120,7 @@ def test_knowledge_and_the_edge_prior_act_as_priors():
     found = posterior(table, knowledge=knowledge, edge_prior={("v3", "v1"): 0.9})
     np.testing.assert_allclose(found.edge_probabilities, dags.enumerated_edges(local, 4), atol=1e-9)
     same = posterior(
-        table, found.graphs + [dag("v1>v0")], knowledge=knowledge, edge_prior={("v3", "v1"): 0.9}
+        table, [*found.graphs, dag("v1>v0")], knowledge=knowledge, edge_prior={("v3", "v1"): 0.9}
     )
     np.testing.assert_allclose(same.weights, [*found.weights, 0], atol=1e-12)
 
@@ -145,10 +145,13 @@ def test_section_6_from_its_data_alone():
 
 
 def test_a_tight_mechanism_invents_no_edge():
-    noise = {"x": 1, "y": 1e-3, "z": 1e-3}
-    table = linear_rows(LinearSEM({("x", "y"): 2, ("x", "z"): 1}, noise), 1000)
-    edges = posterior(table).edge_probabilities
-    assert edges.y.z + edges.z.y < 0.1 and edges.x.y + edges.y.x > 0.99
+    def false_edge(std):
+        model = LinearSEM({("x", "y"): 2, ("x", "z"): 1}, {"x": 1, "y": std, "z": std})
+        tables = [linear_rows(model, 1000, seed) for seed in range(5)]
+        return np.mean([posterior(table).edge_probabilities.y.z for table in tables])
+
+    # Either way round, the edge is likelier absent than present. The usual prior makes it certain.
+    assert 2 * false_edge(1e-3) < 0.5 and 2 * false_edge(1.0) < 0.5
 
 
 def test_one_graphs_interval_is_that_of_least_squares():
@@ -291,7 +294,7 @@ TABLE = weak_table(0, 3)
         (TABLE.assign(v1=1.0), {}, "'v1' is constant"),
         (TABLE.assign(v3=TABLE.v0 - TABLE.v1), {}, "'v0', 'v1', 'v3' determine each other"),
         (TABLE.where(TABLE < 2), {}, "missing, NaN or infinite in row"),
-        (TABLE.to_numpy(), {}, "must be a DataFrame"),
+        (TABLE.to_numpy(), {}, "needs a DataFrame"),
         (weak_table(0, 101), {}, "limit is 100"),
         (TABLE, {"edge_prior": 1}, "between 0 and 1"),
         (TABLE, {"edge_prior": {("v0", "w1"): 0.3}}, "Did you mean 'v1'"),

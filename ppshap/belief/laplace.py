@@ -6,6 +6,7 @@ import numpy as np
 import pyro.distributions as dist
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ppshap.fitting.sample import Sample
 from ppshap.fitting.training import inputs_of
@@ -40,6 +41,8 @@ class Laplace:
         return [self._shifted(own.reshape(-1, sum(self._widths))) for own in shifts]
 
     def _shifted(self, shift: Tensor) -> Learned:
+        # An output for the noise's spread is taken as known.
+        shift = pad(shift, (0, 0, 0, len(self._network.direct[1]) - len(shift)))
         of_inputs, of_bias, of_hidden = shift.split(self._widths, 1)
         (weights, bias), layers = self._network.direct, list(self._network.layers)
         layers[-1:] = [(own + of_hidden, offset) for own, offset in layers[-1:]]
@@ -53,7 +56,8 @@ def _root_information(mechanism: Learned, outputs: Tensor, y: Tensor) -> Tensor:
     d = mechanism.family(outputs.requires_grad_())
     if isinstance(d, Shaped):  # fitted by least squares, on the scale of its noise
         scores = torch.special.ndtri((torch.arange(1000) + 0.5) / 1000)
-        return torch.full_like(outputs, 1 / float(d.form.noise(scores).std()))
+        spread = torch.as_tensor(d.scale).detach() * d.form.noise(scores).std()
+        return (1 / spread).expand(len(y))[:, None]
     if isinstance(d, dist.Normal):
         return 1 / d.scale[:, None]
     return torch.autograd.grad(d.log_prob(y).sum(), outputs)[0]

@@ -6,11 +6,14 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 
 from ppshap.belief.discrete import TableScore
 from ppshap.belief.gaussian import GaussianScore
 from ppshap.belief.laplace import Laplace
 from ppshap.fitting.fitter import Fitter
+from ppshap.fitting.hidden import Recipe
+from ppshap.fitting.sample import Moments, Sample
 from ppshap.graphs.equivalence import Parents
 from ppshap.models.linear import assembled
 from ppshap.models.mechanisms import Equation, Learned, Mechanism, Network
@@ -38,17 +41,39 @@ class Parameters:
 
     def model(self, graph: Parents) -> StructuralModel:
         """Return the model at the centre of its posterior."""
+        if self.has_hidden(graph):
+            return Recipe(graph, self._fitter.sample, self._centre).model()
         centres = {family[0]: self._posterior(family).centre for family in graph.items()}
         return assembled(centres, self.columns)
 
     def draws(self, graphs: Sequence[Parents], rng: np.random.Generator) -> list[StructuralModel]:
         """Return a model for each graph, with its own draw of every mechanism."""
-        counts = Counter(family for graph in graphs for family in graph.items())
+        plain = [graph for graph in graphs if not self.has_hidden(graph)]
+        counts = Counter(family for graph in plain for family in graph.items())
         drawn = {own: iter(self._posterior(own).draw(count, rng)) for own, count in counts.items()}
         return [
-            assembled({family[0]: next(drawn[family]) for family in graph.items()}, self.columns)
+            self._draw_around_hidden(graph, rng)
+            if self.has_hidden(graph)
+            else assembled(
+                {family[0]: next(drawn[family]) for family in graph.items()}, self.columns
+            )
             for graph in graphs
         ]
+
+    def has_hidden(self, graph: Parents) -> bool:
+        return len(graph) > len(self.columns)
+
+    def _draw_around_hidden(self, graph: Parents, rng: np.random.Generator) -> StructuralModel:
+        """A linear district is fitted to a draw of the covariance."""
+        sample, draw = self._fitter.sample, partial(self._draw, int(rng.integers(2**63)))
+        return Recipe(graph, sample, self._centre, draw, _drawn_moments(sample, rng)).model()
+
+    def _centre(self, node: str, parents: frozenset[str]) -> Mechanism:
+        return self._posterior((node, parents)).centre
+
+    def _draw(self, seed: int, node: str, parents: frozenset[str]) -> Mechanism:
+        rng = np.random.default_rng([seed, list(self.columns).index(node)])
+        return self._posterior((node, parents)).draw(1, rng)[0]
 
     def _posterior(self, family: tuple[str, frozenset[str]]) -> _Posterior:
         if family not in self._known:
@@ -69,6 +94,17 @@ class Parameters:
         if isinstance(centre, Learned) and isinstance(centre.function, Network):
             return _Posterior(centre, Laplace(node, centre, centre.function, fitter.sample))
         return _Posterior(centre, partial(_refitted, fitter, node, frozenset(parents)))
+
+
+def _drawn_moments(sample: Sample, rng: np.random.Generator) -> Moments:
+    (position, means, stds, correlation), rows = sample.moments, len(sample)
+    scatter = (rows - 1) * correlation + 1e-9 * np.eye(len(stds))
+    covariance = np.atleast_2d(stats.invwishart.rvs(rows + len(stds), scatter, random_state=rng))
+    shift = np.linalg.cholesky(covariance / rows) @ rng.normal(size=len(stds))
+    scales = covariance.diagonal() ** 0.5
+    return Moments(
+        position, means + stds * shift, stds * scales, covariance / np.outer(scales, scales)
+    )
 
 
 def _conjugate(draw: Callable[..., Sequence[Mechanism]]) -> _Posterior:

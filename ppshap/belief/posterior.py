@@ -60,6 +60,11 @@ class Posterior(Candidates):
         shares = self._belief.batches @ self.structures.edges[1]
         return self._by_edge(shares.std(0) / max(1, len(shares) - 1) ** 0.5)
 
+    @property
+    def cheap_draws(self) -> int:
+        """How many linear draws take about a second. Those with hidden nodes are each a fit."""
+        return 4096 if len(self.nodes) == len(self._parameters.columns) else 512
+
     def draws(self, count: int, seed: int) -> tuple[Candidates, np.ndarray]:
         """Return about ``count`` weighted draws, and the independent batch that each is in."""
         rng, batches = np.random.default_rng([seed, count]), self._belief.batches
@@ -78,15 +83,10 @@ class Posterior(Candidates):
         weights = np.concatenate([weights for _, weights in parts])[order]
         return Candidates(dict(zip(names, models, strict=True)), weights), batch[order]
 
-    def __repr__(self) -> str:
-        table = pd.DataFrame({"weight": self.weights}, pd.Index(self.names, tupleize_cols=False))
-        if self.log_evidence is None:
-            shares = self.edge_probabilities.stack().sort_values(ascending=False)
-            table = shares[shares >= 0.05].to_frame("probability")
-        return (
-            f"Posterior over {len(self):,} graphs, effectively {self.effective_size:.3g}, by "
-            f"{self.method}\n{table.to_string(float_format='{:.3f}'.format, max_rows=40)}"
-        )
+    def _parts(self) -> tuple[str, pd.DataFrame, str]:
+        title = f"Posterior over {len(self):,} graphs, effectively {self.effective_size:.3g}"
+        table = self._likely_edges() if self.log_evidence is None else super()._parts()[1]
+        return f"{title}, by {self.method}", table, ""
 
 
 def _stratified(

@@ -78,9 +78,8 @@ class ProgramPosterior(Candidates):
                 ToleranceWarning,
             )
 
-    def __repr__(self) -> str:
-        fields = ["weights", "weights_stderr", "log_evidence", "log_evidence_stderr"]
-        table = pd.DataFrame({field: getattr(self, field) for field in fields}, self.names)
-        return (
-            f"Posterior over {len(self)} programs, effectively {self.effective_size:.3g}\n{table}"
-        )
+    def _parts(self) -> tuple[str, pd.DataFrame, str]:
+        fields = ["weights_stderr", "log_evidence", "log_evidence_stderr"]
+        table = super()._parts()[1].assign(**{field: getattr(self, field) for field in fields})
+        title = f"Posterior over {len(self)} programs, effectively {self.effective_size:.3g}"
+        return title, table, ""

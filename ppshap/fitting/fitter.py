@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ppshap.fitting.hidden import Recipe
 from ppshap.fitting.learners import Learner, Task
 from ppshap.fitting.sample import Sample, redundant_parent
 from ppshap.fitting.selection import select
@@ -18,7 +19,7 @@ from ppshap.inference.copula import draw_within
 from ppshap.models.chain import ChainModel, Component
 from ppshap.models.distributions import Numbered, score_range
 from ppshap.models.linear import assembled
-from ppshap.models.mechanisms import Learned, Mechanism
+from ppshap.models.mechanisms import Fitted, Learned, Mechanism
 from ppshap.models.structural import StructuralModel
 from ppshap.noise import seeded_generator
 from ppshap.tapes.precision import working_precision
@@ -37,18 +38,21 @@ class Fitter:
         self.only_linear, self.regressors, self._seed = only_linear, regressors, seed
         self.sample, self._samples = sample, {0: sample}
         self._learners: dict[tuple[str, frozenset[str]], tuple[Learner, float | None]] = {}
-        self._mechanisms: dict[tuple[str, frozenset[str], int], Mechanism] = {}
+        self._mechanisms: dict[tuple[str, frozenset[str], int], Fitted] = {}
 
     def model(self, graph: Parents | ChainGraph, resample: int = 0) -> StructuralModel | ChainModel:
         columns = self.sample.columns
         if isinstance(graph, ChainGraph):
             return ChainModel(self._components(graph, resample), columns)
+        if graph.keys() - columns.keys():
+            fit = partial(self.mechanism, resample=resample)
+            return Recipe(graph, self._sample(resample), fit).model()
         mechanisms = {
             node: self.mechanism(node, parents, resample) for node, parents in graph.items()
         }
         return assembled(mechanisms, columns)
 
-    def mechanism(self, node: str, parents: frozenset[str], resample: int = 0) -> Mechanism:
+    def mechanism(self, node: str, parents: frozenset[str], resample: int = 0) -> Fitted:
         if (key := (node, parents, resample)) not in self._mechanisms:
             with working_precision():
                 if (node, parents) not in self._learners:  # resamples keep the whole table's choice
@@ -56,12 +60,7 @@ class Fitter:
                 learner, score = self._learners[node, parents]
                 mechanism = learner(self._sample(resample))
             if score is not None:
-                rescored = (
-                    partial(replace, mechanism)
-                    if isinstance(mechanism, Learned)
-                    else mechanism._replace
-                )
-                mechanism = rescored(score=score)
+                mechanism = mechanism.scored(score)
             self._mechanisms[key] = mechanism
         return self._mechanisms[key]
 
@@ -89,6 +88,7 @@ class Fitter:
     def _components(self, graph: ChainGraph, resample: int) -> list[Component]:
         components, earlier = [], frozenset[str]()
         for members, confounded in zip(graph.components, graph.confounded, strict=True):
+            mechanisms: Mapping[str, Mechanism]
             mechanisms = {node: self.mechanism(node, earlier, resample) for node in members}
             with working_precision():
                 mechanisms = _with_ordered_levels(mechanisms, self._sample(resample))

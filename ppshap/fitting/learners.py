@@ -13,14 +13,14 @@ from torch.nn import functional
 from torch.special import ndtr, ndtri
 
 from ppshap.fitting.sample import Sample
-from ppshap.fitting.training import Training, deepened, inputs_of, least_squares
+from ppshap.fitting.training import Training, deepened, inputs_of, least_squares, with_log_scale
 from ppshap.inference.copula import truncated_normal
 from ppshap.models.columns import Column
 from ppshap.models.distributions import Curve, Numbered, Shape, Shaped
-from ppshap.models.mechanisms import Learned, Mechanism, Network, Regressor, as_frame
+from ppshap.models.mechanisms import Fitted, Learned, Network, Regressor, as_frame
 from ppshap.noise import seeded_generator
 
-Learner = Callable[[Sample], Mechanism]
+Learner = Callable[[Sample], Fitted]
 
 
 @dataclass(frozen=True)
@@ -32,20 +32,28 @@ class Task:
     seed: int
     steps: int = 600
 
-    def gaussian(self, sample: Sample) -> Mechanism:
+    def gaussian(self, sample: Sample) -> Fitted:
         return sample.equation(self.node.name, [parent.name for parent in self.parents])
 
-    def additive(self, sample: Sample, deep: bool = False, normal: bool = False) -> Mechanism:
+    def additive(self, sample: Sample, deep: bool = False, normal: bool = False) -> Fitted:
         """A mean, plus noise with the residuals' own shape."""
         y = sample.values[self.node.name]
-        mean = self._regress(sample, y, curved=deep, deep=deep)
+        mean = self.regress(sample, y, curved=deep, deep=deep)
         residuals = y - mean(sample.values)[..., 0]
         if normal:
             family = partial(_normal, std=float(residuals.std().clamp(min=1e-9 * self.node.scale)))
             return Learned(mean, family, self._named(deep, "Gaussian noise"))
+        if deep and (
+            both := with_log_scale(mean, inputs_of(sample, self.parents, True), residuals)
+        ):
+            logs = both(sample.values)[:, 1]
+            scaled = residuals / logs.exp()
+            form = self._form(scaled - scaled.mean(), None)
+            family = partial(_spreading, form=form, least=float(logs.min()), most=float(logs.max()))
+            return Learned(both, family, self._named(deep, "noise of varying spread"))
         return Learned(mean, self._shaped(residuals, None), self._named(deep, "empirical noise"))
 
-    def warped(self, sample: Sample, deep: bool = False) -> Mechanism:
+    def warped(self, sample: Sample, deep: bool = False) -> Fitted:
         """The same on the scale of normal scores, for skewed, bounded and tied values."""
         y, generator = sample.values[self.node.name], self._generator()
         ranked = y.sort().values
@@ -59,16 +67,18 @@ class Task:
             scores = truncated_normal(centre, std, low, high, u)
             centre = least_squares(self.parents, True, inputs, scores).forward(inputs)[:, 0]
             std = (scores - centre).std().clamp(min=0.01)
-        mean = self._regress(sample, scores, curved=True, deep=deep)
+        mean = self.regress(sample, scores, curved=True, deep=deep)
         centre = mean(sample.values)[..., 0].expand_as(y)
         residuals = scores - centre
         # Match quantiles, so that the node keeps its distribution even if the fit is off.
         latent = centre + residuals[torch.randperm(len(y), generator=generator)]
         spread = y + self.node.is_whole * (torch.rand(len(y), generator=generator) - 0.5)
-        link = Curve(_quantiles(latent, 1.0, 8).y, _quantiles(spread, self.node.scale, 8).y)
+        link = Curve(
+            _quantiles(latent, 1.0, 8).y, _quantiles(spread, self.node.scale, 8).y
+        ).steadied()
         return Learned(mean, self._shaped(residuals, link), self._named(deep, "on normal scores"))
 
-    def counts(self, sample: Sample, deep: bool = False, log_link: bool = False) -> Mechanism:
+    def counts(self, sample: Sample, deep: bool = False, log_link: bool = False) -> Fitted:
         y = sample.values[self.node.name]
         link = partial(
             _rate, mean=float(y.mean()) + 1e-9, most=float(y.max()) if log_link else None
@@ -86,7 +96,7 @@ class Task:
         name = self._named(deep, "negative binomial" if size else "Poisson")
         return Learned(network, partial(_count, link=link, size=size), "log-" * log_link + name)
 
-    def classes(self, sample: Sample, deep: bool = False) -> Mechanism:
+    def classes(self, sample: Sample, deep: bool = False) -> Fitted:
         y, levels = sample.values[self.node.name], self.node.classes
         codes = self.node.codes(y)
         prior = (torch.bincount(codes, minlength=len(levels)) + 0.5).log().double()
@@ -101,7 +111,7 @@ class Task:
         network = self._train(sample, prior, loss, deep)
         return Learned(network, class_family(self.node), self._named(deep, "logistic"))
 
-    def given(self, estimator: Any, sample: Sample) -> Mechanism:
+    def given(self, estimator: Any, sample: Sample) -> Fitted:
         """The user's regressor, with noise from its errors on rows that it did not see."""
         from sklearn.base import clone
         from sklearn.model_selection import PredefinedSplit, cross_val_predict
@@ -125,7 +135,7 @@ class Task:
             1 - float(residuals.square().mean()) / self.node.scale**2,
         )
 
-    def _regress(self, sample: Sample, y: Tensor, curved: bool, deep: bool) -> Network:
+    def regress(self, sample: Sample, y: Tensor, curved: bool, deep: bool) -> Network:
         inputs, centre, scale = inputs_of(sample, self.parents, curved), y.mean(), y.std() + 1e-300
         scores = (y - centre) / scale
         network = least_squares(self.parents, curved, inputs, scores)
@@ -151,11 +161,13 @@ class Task:
         return Training(start, inputs, loss).descend(self.steps)
 
     def _shaped(self, residuals: Tensor, link: Curve | None) -> Callable[[Tensor], Any]:
+        return partial(_shaped, form=self._form(residuals, link))
+
+    def _form(self, residuals: Tensor, link: Curve | None) -> Shape:
         noise = _quantiles(residuals, 1.0 if link else self.node.scale)
         grid = ndtri((torch.arange(4096).double() + 0.5) / 4096)
         noise = Curve(noise.x, noise.y - noise(grid).mean() + residuals.mean())
-        node = self.node
-        return partial(_shaped, form=Shape(noise, link, node.low, node.high, node.is_whole))
+        return Shape(noise, link, self.node.low, self.node.high, self.node.is_whole)
 
     def _named(self, deep: bool, family: str) -> str:
         return f"{'network' if deep else 'linear'}, {family}" if self.parents else family
@@ -203,6 +215,10 @@ def _normal(outputs: Tensor, std: float) -> Any:
 
 def _shaped(outputs: Tensor, form: Shape) -> Any:
     return Shaped(outputs[..., 0], form)
+
+
+def _spreading(outputs: Tensor, form: Shape, least: float, most: float) -> Any:
+    return Shaped(outputs[..., 0], form, outputs[..., 1].clamp(least, most).exp())
 
 
 def _rate(outputs: Tensor, mean: float, most: float | None) -> Tensor:

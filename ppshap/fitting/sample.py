@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +13,15 @@ from torch import Tensor
 from ppshap.errors import listing
 from ppshap.models.columns import Column
 from ppshap.models.mechanisms import Equation
+
+
+class Moments(NamedTuple):
+    """All that a linear model needs of a table. With correlations, units do not matter."""
+
+    position: dict[str, int]
+    means: np.ndarray
+    stds: np.ndarray
+    correlation: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,19 +47,18 @@ class Sample:
         return {name for name, values in self.values.items() if (values != values[0]).any()}
 
     @cached_property
-    def _moments(self) -> tuple[dict[str, int], np.ndarray, np.ndarray, np.ndarray]:
-        """Positions, means, standard deviations and correlations. Units then do not matter."""
+    def moments(self) -> Moments:
         data = torch.stack(list(self.values.values()), 1).numpy()
         means = data[0] + (data - data[0]).mean(0)  # exact for a constant column
         centred = data - means
         stds = np.sqrt(np.square(centred).sum(0) / max(1, len(data) - 1))
         scores = centred / np.where(stds > 0, stds, 1)
         position = {name: i for i, name in enumerate(self.values)}
-        return position, means, stds, scores.T @ scores / max(1, len(data) - 1)
+        return Moments(position, means, stds, scores.T @ scores / max(1, len(data) - 1))
 
     def equation(self, node: str, parents: Sequence[str]) -> Equation:
         """Return the least-squares equation. All graphs of one class get the same covariance."""
-        position, means, stds, correlation = self._moments
+        position, means, stds, correlation = self.moments
         y, x = position[node], [position[parent] for parent in parents]
         if not x:
             return Equation((), (), float(means[y]), float(stds[y]))

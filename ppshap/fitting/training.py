@@ -1,5 +1,6 @@
 """Fitting a `Network` by penalised maximum likelihood."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -45,6 +46,32 @@ def deepened(network: Network, generator: torch.Generator) -> Network:
         layers.append((weights, 0.5 * torch.randn(after, generator=generator)))
     layers[-1] = (0.1 * layers[-1][0], 0 * layers[-1][1])
     return replace(network, layers=layers)
+
+
+def with_log_scale(network: Network, inputs: Tensor, residuals: Tensor) -> Network | None:
+    """Add an output for the log of the noise's spread, if that clearly varies with the inputs."""
+    own = torch.cat([inputs, network.hidden(inputs)], 1)
+    centre, scale = own.mean(0), own.std(0) + 1e-9
+    features = torch.cat([(own - centre) / scale, own.new_ones(len(own), 1)], 1)
+    sizes = residuals.abs() / residuals.abs().mean()
+    # Scoring for a gamma regression: its curvature is the same at every step.
+    gram = features.T @ features + 10 * torch.eye(features.shape[1])
+    weights = torch.zeros_like(features[0])
+    for _ in range(20):
+        pulls = (sizes * (-features @ weights).exp() - 1).clamp(max=20)
+        weights = weights + 0.7 * torch.linalg.solve(gram, features.T @ pulls - 10 * weights)
+    logs = features @ weights
+    left = sizes * (-logs).exp()
+    if not (1 - logs - left).sum() / left.var() > len(weights) * math.log(len(own)) / 2:
+        return None
+    slopes = weights[:-1] / scale
+    direct, last = slopes.split([inputs.shape[1], own.shape[1] - inputs.shape[1]])
+    added = (direct, weights[-1] - slopes @ centre), (last, torch.zeros(()))
+    head, tail = (
+        (torch.cat([w, row[None]]), torch.cat([b, bias[None]]))
+        for (w, b), (row, bias) in zip((network.direct, network.layers[-1]), added, strict=True)
+    )
+    return replace(network, direct=head, layers=[*network.layers[:-1], tail])
 
 
 class Training:

@@ -43,7 +43,8 @@ class EquivalenceClass:
     def __init__(self, pattern: Pattern, knowledge: Knowledge) -> None:
         knowledge.check_in(pattern.nodes)
         dag = _extension(pattern)
-        self.nodes, self._fixed = list(pattern.nodes), _compelled(dag)
+        self.nodes, self.latent = list(pattern.nodes), list(pattern.latent)
+        self._fixed = _compelled(dag)
         self._fixed_parents = {
             node: frozenset(p for p in dag.pred[node] if (p, node) in self._fixed) for node in dag
         }

@@ -83,6 +83,15 @@ class Pattern:
         graph.add_edges_from(self.edges["directed"])
         return graph
 
+    def with_hidden_causes(self) -> nx.DiGraph:
+        """Return the directed part, with a latent node for each bidirected edge."""
+        dag = self.directed_part()
+        dag.add_nodes_from(self.latent, latent=True)
+        for a, b in self.edges["bidirected"]:
+            dag.add_node(cause := hidden_cause(a, b), latent=True)
+            dag.add_edges_from([(cause, a), (cause, b)])
+        return dag
+
     def to_networkx(self) -> nx.DiGraph:
         graph = nx.DiGraph()
         graph.add_nodes_from(self.nodes)
@@ -95,6 +104,10 @@ class Pattern:
             graph.add_edges_from([(a, b), (b, a)], kind="undirected")
         graph.add_edges_from(self.edges["directed"], kind="directed")
         return graph
+
+
+def hidden_cause(a: str, b: str) -> str:
+    return f"cause of {min(a, b)} and {max(a, b)}"
 
 
 def causal_learn_graph(result: Any) -> Any:

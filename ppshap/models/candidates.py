@@ -14,6 +14,7 @@ from ppshap.graphs.equivalence import Parents, parents_in
 from ppshap.graphs.listed import GraphList
 from ppshap.models.background import Background
 from ppshap.models.structure import graph_of
+from ppshap.printing import Printed
 
 Model = Callable[[], Any] | Background
 Offer = tuple[Hashable, Parents, Callable[[], Model]]
@@ -29,7 +30,7 @@ class Draw(NamedTuple):
         return repr(tuple(self))
 
 
-class Candidates:
+class Candidates(Printed):
     """Models to average over: Ancestor Shapley values (Definition 4.1 and Remark D.1).
 
     Args:
@@ -92,9 +93,13 @@ class Candidates:
         table[causes, effects] = values.clip(max=1)
         return pd.DataFrame(table, nodes.rename("cause"), nodes.rename("effect"))
 
-    def __repr__(self) -> str:
-        table = pd.DataFrame({"weight": self.weights}, index=self.names)
-        return f"Candidates of {len(self)} models\n{table}"
+    def _parts(self) -> tuple[str, pd.DataFrame, str]:
+        table = pd.DataFrame({"weight": self.weights}, pd.Index(self.names, tupleize_cols=False))
+        return f"Candidates of {len(self)} models", table, ""
+
+    def _likely_edges(self) -> pd.DataFrame:
+        shares = self.edge_probabilities.stack().sort_values(ascending=False, kind="stable")
+        return shares[shares >= 0.05].to_frame("probability")
 
 
 class DrawnCandidates(Candidates):
@@ -128,8 +133,8 @@ class DrawnCandidates(Candidates):
         """From 10,000 draws, so to a standard error of 0.005."""
         return self._by_edge(self.structures.edges[1].mean(0))
 
-    def __repr__(self) -> str:
-        return f"Candidates drawn from {self.size:,} graphs"
+    def _parts(self) -> tuple[str, pd.DataFrame, str]:
+        return f"Candidates drawn from {self.size:,} graphs", self._likely_edges(), ""
 
 
 def probabilities(weights: Any, names: list[Hashable], kind: str) -> NDArray[np.float64]:

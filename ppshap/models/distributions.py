@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import pyro.distributions as dist
 import torch
 from scipy import special
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from ppshap.programs import families
-from ppshap.programs.quantiles import normal_cdf, normal_quantile
+from ppshap.programs.quantiles import Array, from_numpy, normal_cdf, normal_quantile
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,12 @@ class Curve:
     def _piece(self, value: Tensor) -> Tensor:
         return torch.bucketize(value.contiguous(), self.x[1:-1])
 
+    def steadied(self) -> "Curve":
+        """Go on beyond each end with the slope of the outer tenth. The last piece's is chance."""
+        near, far = [0, -1], [len(self.x) // 10, -1 - len(self.x) // 10]
+        (x0, x1), (y0, y1) = ((2 * own[near] - own[far]).split(1) for own in (self.x, self.y))
+        return Curve(torch.cat([x0, self.x, x1]), torch.cat([y0, self.y, y1]))
+
     @property
     def inverse(self) -> "Curve":
         return Curve(self.y, self.x)
@@ -38,7 +45,7 @@ class Curve:
 
 @dataclass(frozen=True)
 class Shape:
-    """How a standard normal score becomes a value: ``link(loc + noise(score))``, bounded."""
+    """How a standard normal score becomes a value: ``link(loc + scale * noise(score))``."""
 
     noise: Curve
     link: Curve | None
@@ -52,12 +59,12 @@ class Shaped(dist.TorchDistribution):
 
     arg_constraints: ClassVar = {"loc": constraints.real}
 
-    def __init__(self, loc: Tensor, form: Shape) -> None:
-        self.loc, self.form = loc, form
+    def __init__(self, loc: Tensor, form: Shape, scale: Tensor | float = 1.0) -> None:
+        self.loc, self.form, self.scale = loc, form, scale
         super().__init__(loc.shape)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "Shaped":
-        return Shaped(self.loc.expand(batch_shape), self.form)
+        return Shaped(self.loc.expand(batch_shape), self.form, self.scale)
 
     @property
     def support(self) -> Any:
@@ -73,12 +80,13 @@ class Shaped(dist.TorchDistribution):
         return self.loc
 
     def from_score(self, score: Tensor) -> Tensor:
-        value = self.loc + self.form.noise(score)
+        value = self.loc + self.scale * self.form.noise(score)
         value = self.form.link(value) if self.form.link else value
         return (value.round() if self.form.whole else value).clamp(self.form.low, self.form.high)
 
     def _latent(self, value: Tensor) -> Tensor:
-        return (self.form.link.inverse(value) if self.form.link else value) - self.loc
+        value = self.form.link.inverse(value) if self.form.link else value
+        return (value - self.loc) / self.scale
 
     def score_range(self, value: Tensor) -> tuple[Tensor, Tensor]:
         """Return the least and greatest score that give ``value``."""
@@ -95,7 +103,7 @@ class Shaped(dist.TorchDistribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         below, above = self.score_range(value)
-        slope = self.form.noise.inverse.slope(self._latent(value))
+        slope = self.form.noise.inverse.slope(self._latent(value)) / self.scale
         slope = slope * self.form.link.inverse.slope(value) if self.form.link else slope
         density = slope.log() - below.square() / 2 - math.log(2 * math.pi) / 2
         # Work in the lower tail, where the normal distribution function keeps its precision.
@@ -160,15 +168,22 @@ def score_range(d: Any, value: Tensor) -> tuple[Tensor, Tensor]:
     return below, above
 
 
+@from_numpy
+def _poisson_below(count: Array, rate: Array) -> Array:
+    return np.where(count > 0, special.gammaincc(count, rate), 0)
+
+
+@from_numpy
+def _negative_binomial_below(count: Array, size: Array, p: Array) -> Array:
+    return np.where(count > 0, special.betainc(size, count, 1 - p), 0)
+
+
 def _below(d: Any, value: Tensor, inclusive: int) -> Tensor:
     """Return the chance of a discrete value under ``value``, or also equal to it."""
-    if isinstance(d, dist.Poisson | dist.NegativeBinomial):
-        count = (value + inclusive).numpy()
-        if isinstance(d, dist.Poisson):
-            chance = special.gammaincc(count, d.rate.numpy())
-        else:
-            chance = special.betainc(d.total_count.numpy(), count, 1 - d.probs.numpy())
-        return torch.as_tensor(chance).nan_to_num() * torch.as_tensor(count > 0)
+    if isinstance(d, dist.Poisson):
+        return _poisson_below(value + inclusive, d.rate)
+    if isinstance(d, dist.NegativeBinomial):
+        return _negative_binomial_below(value + inclusive, d.total_count, d.probs)
     probs = torch.stack([1 - d.probs, d.probs], -1) if isinstance(d, dist.Bernoulli) else d.probs
     if isinstance(d, Numbered):
         value = (d.values == value[..., None]).long().argmax(-1)

@@ -85,11 +85,11 @@ class LinearSEM(StructuralModel):
 
 
 def assembled(
-    mechanisms: Mapping[str, Mechanism], columns: Mapping[str, Column]
+    mechanisms: Mapping[str, Mechanism], columns: Mapping[str, Column], recipe: Any = None
 ) -> StructuralModel:
     """Return the model with these mechanisms; a `LinearSEM` if they are all equations."""
     linear = set(map(type, mechanisms.values())) == {Equation}
-    return (LinearSEM if linear else StructuralModel).of(mechanisms, columns)
+    return (LinearSEM if linear else StructuralModel).of(mechanisms, columns, recipe)
 
 
 def stacked_matrices(

@@ -1,8 +1,8 @@
 """How a node's distribution follows from its parents."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -17,12 +17,25 @@ from ppshap.programs.quantiles import from_numpy
 Values = Mapping[str, Tensor]
 
 
-class Equation(NamedTuple):
-    """A linear mean with Gaussian noise.
-
-    Attributes:
-        score: How much of the node it explains in rows held out, if it was fitted.
+class Mechanism(Protocol):
+    """Attributes:
+    score: How much of the node it explains in rows held out, if it was fitted.
     """
+
+    @property
+    def parents(self) -> tuple[str, ...]: ...
+
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def score(self) -> float | None: ...
+
+    def distribution(self, values: Values) -> Any: ...
+
+
+class Equation(NamedTuple):
+    """A linear mean with Gaussian noise."""
 
     parents: tuple[str, ...]
     weights: tuple[float, ...]
@@ -33,6 +46,9 @@ class Equation(NamedTuple):
     @property
     def description(self) -> str:
         return "linear, Gaussian noise" if self.parents else "Gaussian"
+
+    def scored(self, score: float) -> "Equation":
+        return self._replace(score=score)
 
     def distribution(self, values: Values) -> Any:
         mean = torch.tensor(self.intercept, dtype=torch.float64)
@@ -118,8 +134,11 @@ class Learned:
     def parents(self) -> tuple[str, ...]:
         return tuple(parent.name for parent in self.function.parents)
 
+    def scored(self, score: float) -> "Learned":
+        return replace(self, score=score)
+
     def distribution(self, values: Values) -> Any:
         return self.family(self.function(values))
 
 
-Mechanism = Equation | Learned
+Fitted = Equation | Learned

@@ -1,8 +1,8 @@
 """Pyro programs with one mechanism for each node."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import networkx as nx
 import pandas as pd
@@ -20,20 +20,33 @@ class StructuralModel:
     Attributes:
         mechanisms: Each node's mechanism.
         columns: Each node's column, if the model was fitted.
+        recipe: How it was fitted around hidden nodes, if it was. Then only the effects that the
+            data identify mean anything.
     """
 
     mechanisms: Mapping[str, Mechanism]
     columns: Mapping[str, Column]
+    recipe: Any = None
 
     @classmethod
-    def of(cls, mechanisms: Mapping[str, Mechanism], columns: Mapping[str, Column]) -> Self:
+    def of(
+        cls, mechanisms: Mapping[str, Mechanism], columns: Mapping[str, Column], recipe: Any = None
+    ) -> Self:
         model = cls.__new__(cls)
-        model.mechanisms, model.columns = mechanisms, columns
+        model.mechanisms, model.columns, model.recipe = mechanisms, columns, recipe
         return model
 
     @property
-    def parents(self) -> dict[str, tuple[str, ...]]:
+    def parents(self) -> Mapping[str, Collection[str]]:
+        """Each node's parents in the graph as it was drawn."""
+        if self.recipe:
+            return self.recipe.graph
         return {node: own.parents for node, own in self.mechanisms.items()}
+
+    @property
+    def drawn(self) -> nx.DiGraph:
+        """The graph with its hidden nodes as they were drawn, not as they were fitted."""
+        return self.recipe.drawn if self.recipe else self.graph
 
     @cached_property
     def graph(self) -> nx.DiGraph:
@@ -56,15 +69,20 @@ class StructuralModel:
         return values
 
     def __repr__(self) -> str:
-        title = f"{type(self).__name__}({len(self.nodes)} nodes, {len(self.graph.edges)} edges)"
+        title = f"{type(self).__name__}({len(self.drawn)} nodes, {len(self.drawn.edges)} edges)"
         return f"{title}\n{report(self.mechanisms, self.columns)}" if self.columns else title
 
 
+def natural(node: str) -> str:
+    """Return the name of the site that has what ``node`` would be, were it not held."""
+    return f"natural {node}"
+
+
 def report(mechanisms: Mapping[str, Mechanism], columns: Mapping[str, Column]) -> str:
-    rows = {
-        node: (columns[node].kind, len(own.parents), own.description, own.score)
-        for node, own in mechanisms.items()
-    }
+    rows = {}
+    for node in filter(columns.__contains__, mechanisms):
+        own = mechanisms.get(natural(node), mechanisms[node])
+        rows[node] = (columns[node].kind, len(own.parents), own.description, own.score)
     table = pd.DataFrame.from_dict(
         rows, "index", columns=["type", "parents", "mechanism", "held-out R²"]
     )

@@ -17,7 +17,9 @@ def graph_of(model: Any) -> nx.DiGraph:
         graph = graph_of(model.model)
         return graph.subgraph(graph.nodes - model.posterior_samples.keys())
     # A subclass may run differently from what its mechanisms say.
-    if type(model) in (LinearSEM, StructuralModel, ChainModel):
+    if type(model) in (LinearSEM, StructuralModel):
+        return model.drawn
+    if type(model) is ChainModel:
         return model.graph
     with isolated(seed=0):
         sites = dict.fromkeys(Simulator(model, {}, {}).statements, "site")

@@ -17,7 +17,7 @@ from ppshap.models.informed import Informed
 from ppshap.queries.drawn import most_models, relative_error, with_error
 from ppshap.results.explanation import Explanation
 
-_FIRST_DRAWS, _CHEAP_DRAWS = 128, 4096
+_FIRST_DRAWS = 128
 # An error is harmless beside a much wider posterior: at the default tolerance, 15% of its spread.
 _SPREADS = 15
 
@@ -33,7 +33,7 @@ def explain_believed(
         deviations = np.square(e.model_values - e.values).sum(2)
         error = relative_error(e, _SPREADS * np.tensordot(e.model_weights, deviations, 1) ** 0.5)
         wanted = 2 * count * (error / tolerance) ** 2 if error > tolerance else 0
-        wanted = max(wanted, _CHEAP_DRAWS * (e.estimator == "exact linear"))
+        wanted = max(wanted, posterior.cheap_draws * (e.estimator == "exact linear"))
         wanted = int(min(wanted, most_models(e), 2**16))
         if wanted <= count:
             break

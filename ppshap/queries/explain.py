@@ -27,6 +27,7 @@ from ppshap.programs.simulator import Simulator
 from ppshap.queries.answer import answer, for_each
 from ppshap.queries.believed import explain_believed, with_inference_error
 from ppshap.queries.drawn import explain_drawn
+from ppshap.queries.identified import Identifier
 from ppshap.queries.methods import columns_of, needs_running
 from ppshap.queries.question import Question
 from ppshap.queries.rows import as_fitted, as_table, feature_labels
@@ -86,6 +87,7 @@ def explain(
     players, draws = Players.of(labels, groups), read_draws(posterior_samples)
     roles = dict.fromkeys(players.features, "feature")
     roles |= {goal: "target"} if isinstance(goal, str) else {}
+    identified = Identifier(players, goal if isinstance(goal, str) else None, payoff)
 
     def run(models: Any, budget: Budget) -> Explanation:
         named: dict[Hashable, Any] = {None: models}
@@ -94,7 +96,7 @@ def explain(
             named = dict(zip(models.names, models.models, strict=True))
             weights = torch.tensor(models.weights)
         with isolated(budget.seed):
-            prepared = for_each(named, lambda one: _prepare(one, roles, draws))
+            prepared = for_each(named, lambda one: _prepare(identified(one), roles, draws))
             first = next(iter(prepared.values()))
             table = _conformed(as_table(rows, labels, _shapes(first)), first)
             inputs = table[_in_order(labels, features)]

@@ -1,6 +1,6 @@
 """Fitting graphs to a table."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -21,6 +21,7 @@ def fit(
     *,
     covariance: pd.DataFrame | None = None,
     mechanisms: str | Mapping[Hashable, Any] = "auto",
+    hidden: Iterable[Hashable] = (),
     predictors: Mapping[Hashable, Any] | None = None,
     weights: Any = None,
     bootstrap: int = 0,
@@ -31,11 +32,13 @@ def fit(
     Args:
         graphs: A networkx graph, a result of causal-learn's PC or GES, an `equivalence_class` or a
             `ChainGraph`; or a list or mapping of those. A partly directed graph means its class.
-        data: A column for every node. Other columns are left out.
+        data: A column for every node that is not hidden. Other columns are left out.
         covariance: In place of ``data``, for linear mechanisms with zero means.
         mechanisms: "linear"; "auto", which keeps a linear one unless another clearly fits
             held-out rows better; or a mapping from some nodes to scikit-learn regressors, with
             "auto" for the rest.
+        hidden: The nodes that were not measured. A graph's latent marks and bidirected edges
+            say the same. `ppshap.explain` then refuses what the data leave open.
         predictors: ``{"Y": f}`` fits the world in which E[Y | features] is ``f``.
         weights: The belief in each of ``graphs``. A class shares its weight equally.
         bootstrap: How many times to refit on resampled rows, for `Explanation.interval`.
@@ -47,9 +50,11 @@ def fit(
         )
     check_mechanisms(mechanisms)
     table = _table(data, covariance, mechanisms, bootstrap)
-    stories = Stories.read(graphs, table, weights)
+    stories = Stories.read(graphs, table, weights, hidden)
     linear = covariance is not None or mechanisms == "linear"
-    fitter = make_fitter(table, stories.nodes, stories.sinks, linear, mechanisms, predictors, seed)
+    fitter = make_fitter(
+        table, stories.nodes, stories.sinks, stories.leaves, linear, mechanisms, predictors, seed
+    )
     if stories.size > max(MAX_LISTED // max(1, bootstrap // 10), len(stories.named)):
         population = Population(fitter, list(stories.named.values()), stories.chances, bootstrap)
         return DrawnCandidates(population, stories.size, stories.concentration)

@@ -14,6 +14,7 @@ from ppshap.estimators.estimate import Estimate
 from ppshap.estimators.game import Game
 from ppshap.estimators.linear import linear_estimate
 from ppshap.estimators.tails import refuse_if_heavy
+from ppshap.fitting.hidden import Recipe
 from ppshap.graphs.equivalence import parents_in
 from ppshap.models.background import Background
 from ppshap.models.chain import ChainModel
@@ -124,7 +125,9 @@ def _for_program(simulator: Simulator, question: Question) -> Method:
     if isinstance(target, Predictor):
         target = target.on_sites(simulator).on_columns(columns_of(simulator))
     needs_graph = observational or choices.uses_graph(question.orderings)
-    graph = simulator.graph if needs_graph else None
+    recipe = getattr(simulator.program.model, "recipe", None)
+    drawn = recipe.drawn if isinstance(recipe, Recipe) else None
+    graph = drawn or (simulator.graph if needs_graph else None)
     orderings, players = question.game_plan(graph)
 
     payoff: Payoff | None = None
@@ -134,7 +137,7 @@ def _for_program(simulator: Simulator, question: Question) -> Method:
         if obstacle:
             kind, payoff = "sampling", Looped(simulator, target, players, circuit, marginal)
         else:
-            circuit, graph = circuit.marginal() if marginal else circuit, trace.graph
+            circuit, graph = circuit.marginal() if marginal else circuit, drawn or trace.graph
             kind, payoff = "batched sampling", Replayed(simulator, target, players, circuit)
     elif payoff := DiscreteNetwork.of(simulator, target, players):
         kind, obstacle = "discrete", None
@@ -206,8 +209,8 @@ def _for_linear(model: LinearSEM, question: Question) -> Method:
     observational = question.payoff == "observational"
     if not observational and not _is_affine(question):
         return _as_program(model, question)
-    orderings, players = question.game_plan(model.graph)
-    ancestors = question.ancestors(model.graph)
+    orderings, players = question.game_plan(model.drawn)
+    ancestors = question.ancestors(model.drawn)
     if isinstance(target, Predictor) and not _is_affine(question):
         prediction = GaussianPrediction(model, target, players, columns, question.table.index)
         return _method("Gaussian sampling", prediction, orderings, ancestors)

@@ -12,6 +12,7 @@ from ppshap.belief.discrete import TableScore
 from ppshap.belief.families import Families
 from ppshap.belief.flexible import FlexibleScore
 from ppshap.belief.gaussian import GaussianScore
+from ppshap.belief.given import log_evidences, measured_families
 from ppshap.belief.parameters import Parameters
 from ppshap.belief.posterior import Posterior
 from ppshap.belief.score import Score
@@ -91,13 +92,13 @@ def posterior(
         nodes = [str(label) for label in data.columns]
         if len(nodes) > MAX_NODES:
             raise ValueError(f"The table has {len(nodes)} columns; the limit is {MAX_NODES}.")
-        given, sinks = (
+        given, leaves = (
             None,
-            {a for a in nodes if not any(knowledge.allows(a, b) for b in nodes if b != a)},
+            [a for a in nodes if not any(knowledge.allows(a, b) for b in nodes if b != a)],
         )
     else:
-        stories = Stories.read(candidates, data, weights)
-        nodes, sinks, given = stories.nodes, stories.sinks, _listed(stories)
+        stories = Stories.read(candidates, data, weights, hidden)
+        nodes, leaves, given = stories.nodes, stories.leaves, _listed(stories)
     knowledge.check_in(nodes)
     causal_order(as_dag({n: frozenset(a for a, b in knowledge.required if b == n) for n in nodes}))
 
@@ -109,9 +110,7 @@ def posterior(
     score = _score(gaussian, tables, linear, given[1] if given else None, seed)
     if score is gaussian and mechanisms == "auto" and not predictors:
         linear = all(column.kind == "continuous" for column in sample.columns.values())
-    # A numeric node keeps its noise under a predictor, or its equation would have no doubt.
-    sinks = {node for node in sinks if sample.columns[node].kind in ("binary", "categorical")}
-    fitter = make_fitter(data, nodes, sinks, linear, mechanisms, predictors, seed)
+    fitter = make_fitter(data, nodes, (), leaves, linear, mechanisms, predictors, seed)
     posteriors = Parameters(fitter, *_conjugate(fitter.sample))
 
     odds = _log_odds(edge_prior, nodes, 0.5 if given else min(0.5, 2 / max(1, len(nodes) - 1)))
@@ -119,7 +118,7 @@ def posterior(
         belief = search(Families(score, knowledge, odds), nodes, tolerance, max_sweeps, seed)
         return Posterior(belief, posteriors)
     names, graphs, prior = given
-    log_evidence = graphs.members @ _family_scores(graphs, score, tables)
+    log_evidence = log_evidences(graphs, score, tables)
     logits = log_evidence + _log_prior(graphs, prior, knowledge, pd.DataFrame(odds, nodes, nodes))
     belief = Belief(graphs, special.softmax(logits)[None], "marginal likelihood")
     return Posterior(belief, posteriors, names, log_evidence)
@@ -170,17 +169,8 @@ def _score(
     if linear or not gaussian:
         return gaussian or tables
     flexible = FlexibleScore(gaussian, tables, seed)
-    families = (
-        [(gaussian.position[n], gaussian.mask(own)) for n, own in graphs.families] if graphs else []
-    )
+    families = measured_families(graphs, gaussian) if graphs else []
     return flexible if flexible.finds_departure(families) else gaussian
-
-
-def _family_scores(graphs: GraphList, score: Score, tables: TableScore) -> np.ndarray:
-    for node, parents in graphs.families:
-        if all(score.sample.columns[name].is_discrete for name in (node, *parents)):
-            tables.check_size(node, sorted(parents))
-    return np.concatenate([score(score.position[n], [score.mask(p)]) for n, p in graphs.families])
 
 
 def _log_odds(edge_prior: Any, nodes: Sequence[str], default: float) -> np.ndarray:
@@ -214,4 +204,6 @@ def _log_prior(
     ).any():
         raise ValueError("The knowledge rules out every candidate.")
     log_prior = np.log(chances, out=np.full(len(chances), -np.inf), where=allowed)
-    return log_prior + present @ [odds.at[edge] for edge in edges]
+    return log_prior + present @ [
+        odds.at[a, b] if a in odds and b in odds else 0.0 for a, b in edges
+    ]

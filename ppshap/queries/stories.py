@@ -3,14 +3,14 @@
 import random
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import networkx as nx
 import numpy as np
 import pandas as pd
 
-from ppshap.errors import listing
+from ppshap.errors import check_known, check_names, listing
 from ppshap.fitting.fitter import Fitter
 from ppshap.graphs.chain import ChainGraph
 from ppshap.graphs.equivalence import EquivalenceClass, Parents, parents_in
@@ -27,16 +27,33 @@ class Stories:
 
     named: Mapping[Hashable, Story]
     chances: np.ndarray
+    hidden: set[str]
 
     @classmethod
-    def read(cls, graphs: Any, table: pd.DataFrame, weights: Any) -> "Stories":
+    def read(cls, graphs: Any, table: pd.DataFrame, weights: Any, hidden: Any) -> "Stories":
         named: dict[Hashable, Any] = {None: graphs}
         if isinstance(graphs, list | tuple | Mapping) and causal_learn_graph(graphs) is None:
             named = dict(graphs) if isinstance(graphs, Mapping) else dict(enumerate(graphs))
         if not named:
             raise ValueError("There must be at least one graph.")
-        stories = {name: read_story(graph, table) for name, graph in named.items()}
-        return cls(stories, probabilities(weights, list(stories), "graph"))
+        read = {name: _read_story(graph, table) for name, graph in named.items()}
+        stories = {name: story for name, (story, _) in read.items()}
+        declared = check_names(hidden, "hidden")
+        nodes = dict.fromkeys(node for story in stories.values() for node in _nodes_of(story))
+        for name in declared:
+            check_known(name, nodes, "hidden node", "in the graph")
+        marked = set().union(*(latent for _, latent in read.values()))
+        columns = set(map(str, table.columns)).difference(declared)
+        for story, latent in read.values():
+            if mixed := sorted(columns.intersection(_nodes_of(story), marked.difference(latent))):
+                raise ValueError(
+                    f"{listing(mixed)} is latent in some graphs and measured in others."
+                )
+            if isinstance(story, ChainGraph) and marked.union(declared) & set(_nodes_of(story)):
+                raise ValueError(
+                    "A ChainGraph has no hidden nodes. Mark a component as confounded."
+                )
+        return cls(stories, probabilities(weights, list(stories), "graph"), marked.union(declared))
 
     @property
     def single(self) -> bool:
@@ -54,14 +71,28 @@ class Stories:
     def concentration(self) -> float:
         return sum(c**2 * (1 / size) for c, size in zip(self.chances, self._sizes, strict=True))
 
-    @property
+    @cached_property
     def nodes(self) -> list[str]:
-        return list(dict.fromkeys(node for own in self.named.values() for node in _nodes_of(own)))
+        """The measured nodes."""
+        nodes = (node for story in self.named.values() for node in _nodes_of(story))
+        return [node for node in dict.fromkeys(nodes) if node not in self.hidden]
+
+    @property
+    def leaves(self) -> set[str]:
+        """The nodes that cause nothing in any story."""
+        return set(self.nodes).difference(*map(_causes_in, self.named.values()))
 
     @property
     def sinks(self) -> set[str]:
-        """The nodes that cause nothing in any story."""
-        return set(self.nodes).difference(*map(_causes_in, self.named.values()))
+        """The leaves that have no hidden parent either."""
+        if not self.hidden:
+            return self.leaves
+        graphs = [story for story in self.named.values() if not isinstance(story, ChainGraph)]
+        return {
+            n
+            for n in self.leaves
+            if all(isinstance(g, dict) and self.hidden.isdisjoint(g.get(n, ())) for g in graphs)
+        }
 
     def members(self) -> Iterator[tuple[tuple[Hashable, ...], Any, float]]:
         """Yield each graph with its label and its chance. A class shares its weight equally."""
@@ -76,16 +107,17 @@ class Stories:
         return label[0] if len(label) == 1 else label or 0
 
 
-def read_story(graph: Any, table: pd.DataFrame) -> Story:
+def _read_story(graph: Any, table: pd.DataFrame) -> tuple[Story, list[str]]:
+    """Return the story, and the nodes that it marks as latent."""
     numbered = [f"X{i + 1}" for i in range(table.shape[1])]
     if isinstance(graph, EquivalenceClass) and graph.nodes == numbered and "X1" not in table:
         raise ValueError(
             "The class has numbered nodes. Run causal-learn with node_names=list(table)."
         )
     if isinstance(graph, ChainGraph | EquivalenceClass):
-        return graph
+        return graph, getattr(graph, "latent", [])
     if isinstance(graph, str) or hasattr(graph, "read_text"):
-        raise TypeError(f"fit takes a graph. To read a file, pass read_graph({str(graph)!r}).")
+        raise TypeError(f"Expected a graph. To read a file, pass read_graph({str(graph)!r}).")
     pattern = Pattern.of(graph)
     # Unless it is given names, causal-learn numbers the columns.
     names = list(map(str, table.columns))
@@ -97,14 +129,10 @@ def read_story(graph: Any, table: pd.DataFrame) -> Story:
             )
         renamed = nx.relabel_nodes(pattern.to_networkx(), dict(zip(numbered, names, strict=True)))
         pattern = Pattern.of(renamed)
-    if pattern.latent:
-        raise ValueError(
-            f"The graph marks {listing(pattern.latent)} as latent, but fit needs every node "
-            "measured. Write the model as a Pyro program, with those as hidden sites."
-        )
-    if pattern.edges["undirected"] or pattern.edges["bidirected"]:
-        return EquivalenceClass(pattern, Knowledge())
-    return parents_in(pattern.directed_part())
+    if pattern.edges["undirected"]:
+        return EquivalenceClass(pattern, Knowledge()), list(pattern.latent)
+    dag = pattern.with_hidden_causes()
+    return parents_in(dag), [node for node, latent in dag.nodes("latent") if latent]
 
 
 def _nodes_of(story: Story) -> list[str]:

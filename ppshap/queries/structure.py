@@ -123,12 +123,7 @@ def _dags(source: Any, all_needed: bool = True) -> Iterator[nx.DiGraph]:
     if not isinstance(source, EquivalenceClass):
         pattern = Pattern.of(source)
         if not pattern.edges["undirected"]:
-            dag = pattern.directed_part()
-            dag.add_nodes_from(pattern.latent, latent=True)
-            for a, b in pattern.edges["bidirected"]:
-                dag.add_node(cause := f"cause of {a} and {b}", latent=True)
-                dag.add_edges_from([(cause, a), (cause, b)])
-            return iter([dag])
+            return iter([pattern.with_hidden_causes()])
         source = EquivalenceClass(pattern, Knowledge())
     if all_needed and source.size > _MAX_DAGS:
         raise ValueError(f"The class has {source.size:,} DAGs, and the limit is {_MAX_DAGS:,}.")

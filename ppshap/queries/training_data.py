@@ -19,7 +19,7 @@ from ppshap.tapes.precision import working_precision
 def check_table(table: Any, least_rows: int) -> pd.DataFrame:
     if not isinstance(table, pd.DataFrame):
         raise TypeError(
-            f"The table must be a DataFrame, to match columns by name, not {type(table).__name__}."
+            f"This needs a DataFrame, to match columns by name, not {type(table).__name__}."
         )
     if len(table) < least_rows:
         raise ValueError(f"The table has {len(table)} rows.")
@@ -37,17 +37,22 @@ def make_fitter(
     table: pd.DataFrame,
     nodes: Sequence[str],
     sinks: Collection[str],
+    leaves: Collection[str],
     linear: bool,
     mechanisms: Any,
     predictors: Mapping[Hashable, Any] | None,
     seed: int,
 ) -> Fitter:
-    """Args:
-    sinks: The nodes that a predictor may simply overwrite.
+    """Return the fitter of the table, as the predictors would have it.
+
+    Args:
+        sinks: The nodes that a predictor may simply overwrite.
+        leaves: The nodes that have no effects, so that their noise can be anything.
     """
     for name, predictor in (predictors or {}).items():
         check_known(node := str(name), nodes, "key of predictors", "a measured node of the graph")
-        table = as_learned(table, node, Adapter(predictor), nodes, node in sinks, linear, seed)
+        noise = "none" if node in sinks else "any" if node in leaves else "own"
+        table = as_learned(table, node, Adapter(predictor), nodes, noise, linear, seed)
     sample = as_sample(table, nodes, linear)
     return Fitter(sample, linear, _regressors(mechanisms, sample), seed)
 
@@ -105,7 +110,7 @@ def as_learned(
     node: str,
     predictor: Adapter,
     nodes: Sequence[str],
-    childless: bool,
+    noise: str,
     only_linear: bool,
     seed: int,
 ) -> pd.DataFrame:
@@ -130,7 +135,13 @@ def as_learned(
         # The node stands for its own second level, which need not be the classifier's.
         if levels is not None and levels[0] == predictor.second_class:
             predictions = 1 - predictions
-    if not childless:
+    numeric = (
+        node in labels and not Column.of(table[labels[node]].dropna(), only_linear).is_discrete
+    )
+    if noise == "any" and not numeric:  # a hidden parent needs some noise to be correlated with
+        white = np.random.default_rng(seed).normal(size=len(table))
+        predictions = predictions + 0.05 * predictions.std() * white
+    elif noise != "none":
         sample = as_sample(table, [*names, node], only_linear)
         if sample.columns[node].kind in ("binary", "categorical"):
             raise ValueError(

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ppshap.graphs.pattern import Edge
+from ppshap.printing import Printed
 from ppshap.results.edges import rank_edges
 
 Array = NDArray[np.float64]
@@ -24,7 +25,7 @@ ROW_AXES = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Explanation:
+class Explanation(Printed):
     """Shapley values with their Monte Carlo errors. Index it to select rows.
 
     A vector or many-class target adds a last axis, named by ``output_names``, to every array
@@ -155,25 +156,27 @@ class Explanation:
         by_feature = self.ancestor_probability.reshape(-1, *[1] * (self.values.ndim - 2))
         columns["p_ancestor"] = np.broadcast_to(by_feature, self.values.shape)
         columns["stderr"] = self.stderr
-        levels = {"row": self.index.to_flat_index(), "feature": self.feature_names}
-        if self.output_names is not None:
-            levels["output"] = self.output_names
-        index = pd.MultiIndex.from_product(list(levels.values()), names=list(levels))
+        index = line_index(self.index, self.feature_names, self.output_names)
         return pd.DataFrame({name: array.ravel() for name, array in columns.items()}, index)
 
-    def __repr__(self) -> str:
+    def _parts(self) -> tuple[str, pd.DataFrame, str]:
         models = len(self.model_weights)
         title = (
             f"Explanation of {self.target!r}: {self.payoff} payoff, {self.orderings} orderings, "
             + (f"{models} models, " if models > 1 else "")
             + self.estimator
         )
-        digits = "{:.4g}".format
         if len(self) == 1 and self.output_names is None:
             table = self.summary().droplevel("row").rename_axis(None)
             table.insert(0, "data", self.data[0])
-            ends = f"base {self.base_values[0]:.4g}, full {self.full_values[0]:.4g}"
-            return f"{title}\n{table.to_string(float_format=digits, max_rows=60)}\n{ends}"
+            return title, table, f"base {self.base_values[0]:.4g}, full {self.full_values[0]:.4g}"
         table = self.to_frame().rename_axis(columns=lambda name: None)
-        text = table.to_string(float_format=digits, max_rows=20, max_cols=12)
-        return f"{title}\n{text}\nlargest stderr {self.stderr.max(initial=0):.2g}"
+        return title, table, f"largest stderr {self.stderr.max(initial=0):.2g}"
+
+
+def line_index(
+    rows: pd.Index, features: list[Hashable], outputs: list[Hashable] | None
+) -> pd.MultiIndex:
+    levels = {"row": rows.to_flat_index(), "feature": features}
+    levels |= {} if outputs is None else {"output": outputs}
+    return pd.MultiIndex.from_product(list(levels.values()), names=list(levels))

@@ -1,0 +1,63 @@
+"""The evidence for each of some given graphs, hidden nodes included."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from itertools import islice
+
+import numpy as np
+
+from ppshap.belief.discrete import TableScore
+from ppshap.belief.gaussian import GaussianScore
+from ppshap.belief.score import Score
+from ppshap.fitting.correlated import CorrelatedSystem
+from ppshap.fitting.sample import Sample
+from ppshap.graphs.listed import GraphList
+from ppshap.graphs.projection import Projection
+
+_ORDERS = 24
+
+
+def log_evidences(graphs: GraphList, score: Score, tables: TableScore) -> np.ndarray:
+    columns = score.sample.columns
+
+    @cache
+    def local(node: str, parents: frozenset[str]) -> float:
+        if all(columns[name].is_discrete for name in (node, *parents)):
+            tables.check_size(node, sorted(parents))
+        return score(score.position[node], [score.mask(parents)])[0]
+
+    if not (projections := _projections(graphs, score)):
+        return graphs.members @ np.array([local(*family) for family in graphs.families])
+    numeric = not any(column.is_discrete for column in columns.values())
+    if isinstance(score, GaussianScore) and numeric:
+        return np.array([_bic(graph, score.sample) for graph in projections])
+    return np.array([_best_factorisation(graph, local) for graph in projections])
+
+
+def measured_families(graphs: GraphList, score: Score) -> list[tuple[int, int]]:
+    pillows = [own for graph in _projections(graphs, score) for own in graph.pillows().items()]
+    return [(score.position[node], score.mask(own)) for node, own in pillows or graphs.families]
+
+
+def _projections(graphs: GraphList, score: Score) -> list[Projection]:
+    """Return nothing unless some graph has a hidden node."""
+    hidden = set(graphs.nodes).difference(score.nodes)
+    return [Projection.of(graphs[i], score.position) for i in range(len(graphs)) if hidden]
+
+
+def _bic(graph: Projection, sample: Sample) -> float:
+    """Graphs that allow the same covariances have the same maximum and dimension, and so tie."""
+    likelihood = sum(
+        CorrelatedSystem({node: graph.parents(node) for node in district}, sample.moments)
+        .best(list(graph.confounded.edges(district)))
+        .log_likelihood
+        for district in graph.districts
+    )
+    return len(sample) * likelihood - graph.linear_dimension() * math.log(len(sample)) / 2
+
+
+def _best_factorisation(graph: Projection, local: Callable[[str, frozenset[str]], float]) -> float:
+    """A hidden cause can give its effects any dependence, in whichever order suits it."""
+    dags = islice(graph.all_pillows(), _ORDERS)
+    return max(sum(local(*family) for family in dag.items()) for dag in dags)

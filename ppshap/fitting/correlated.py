@@ -1,0 +1,123 @@
+"""Linear equations whose noises are correlated, by maximum likelihood.
+
+Given the noises' correlations, the likelihood is concave in each equation's weights over its
+noise's scale. So it has one maximum, which Newton's method finds, and only the correlations that
+are free need a search.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+from ppshap.errors import ConvergenceError, listing
+from ppshap.fitting.sample import Moments
+from ppshap.models.mechanisms import Equation
+
+_SEARCHES = 8
+
+
+class Solution(NamedTuple):
+    """Attributes:
+    loadings: Each node's noise in terms of the standardised columns, ``(columns, nodes)``.
+    log_likelihood: Of one row, up to a constant for each node.
+    """
+
+    correlation: np.ndarray
+    loadings: np.ndarray
+    log_likelihood: float
+
+
+class CorrelatedSystem:
+    def __init__(self, parents: Mapping[str, frozenset[str]], moments: Moments) -> None:
+        self._parents, self._moments = {n: sorted(own) for n, own in parents.items()}, moments
+        self.nodes, count = list(parents), len(parents)
+        names = [*self.nodes, *(name for own in self._parents.values() for name in own)]
+        self._columns = [moments.position[name] for name in names]
+        owners = np.repeat(np.arange(count), list(map(len, parents.values())))
+        self._owners = np.append(np.arange(count), owners)
+        self._gram = moments.correlation[np.ix_(self._columns, self._columns)]
+        distinct = sorted(set(self._columns))
+        if np.linalg.eigvalsh(moments.correlation[np.ix_(distinct, distinct)])[0] < 1e-12:
+            raise ValueError(
+                f"One of {listing(dict.fromkeys(names))} is constant, or determined by the others, "
+                "so the noises that a hidden cause would join cannot be told apart."
+            )
+
+    def given(self, correlation: np.ndarray) -> Solution:
+        count, owners = len(self.nodes), self._owners
+        form = np.linalg.inv(correlation)[np.ix_(owners, owners)] * self._gram
+        slopes = -np.linalg.solve(form[count:, count:], form[count:, :count])
+        reduced = form[:count, :count] + form[:count, count:] @ slopes
+        precisions = reduced.diagonal() ** -0.5
+        for _ in range(200):
+            gradient = 1 / precisions - reduced @ precisions
+            step = np.linalg.solve(reduced + np.diag(precisions**-2), gradient)
+            precisions = precisions + step / (1 + (size := abs(step @ gradient)) ** 0.5)
+            if size < 1e-16:
+                break
+        loadings = np.append(precisions, slopes @ precisions)[:, None] * np.eye(count)[owners]
+        volume = np.linalg.slogdet(correlation)[1] / 2
+        return Solution(correlation, loadings, np.log(precisions).sum() - volume)
+
+    def best(self, free: Sequence[tuple[str, str]], fixed: np.ndarray | None = None) -> Solution:
+        """Return the maximum over the correlations of the ``free`` pairs."""
+        correlation = np.eye(len(self.nodes)) if fixed is None else fixed
+        if not free:
+            return self.given(correlation)
+        at = tuple(np.array([[self.nodes.index(name) for name in pair] for pair in free]).T)
+        for _ in range(_SEARCHES):
+            # Steps are in units of the room that the matrix has left, which is measured afresh.
+            inverse = np.linalg.inv(correlation).diagonal()
+            units = (inverse[at[0]] * inverse[at[1]]) ** -0.5 / 2
+            found = optimize.minimize(
+                self._loss, 0 * units, (correlation, at, units), jac=True, tol=1e-8
+            )
+            correlation = _moved(correlation, at, found.x * units)
+            if abs(found.jac).max() < 1e-6:
+                return self.given(correlation)
+        raise ConvergenceError(
+            f"The likelihood of {listing(self.nodes)} has no clear maximum with their hidden "
+            "causes. Some may be nearly determined by the others."
+        )
+
+    def _loss(
+        self, steps: np.ndarray, start: np.ndarray, at: Any, units: np.ndarray
+    ) -> tuple[float, np.ndarray]:
+        if np.linalg.eigvalsh(correlation := _moved(start, at, steps * units))[0] < 1e-10:
+            return 1e6 * (1 + steps @ steps), 2e6 * steps  # no correlation matrix: turn back
+        solution, inverse = self.given(correlation), np.linalg.inv(correlation)
+        seen = solution.loadings.T @ self._gram @ solution.loadings
+        return -solution.log_likelihood, (inverse - inverse @ seen @ inverse)[at] * units
+
+    def equations(self, solution: Solution) -> dict[str, Equation]:
+        """Return the nodes' equations, and those of hidden nodes that carry what they share."""
+        # Half of the noise that could be private stays so, and every node keeps a density.
+        private = np.linalg.eigvalsh(solution.correlation)[0] / 2
+        shared = np.linalg.cholesky(solution.correlation - private * np.eye(len(self.nodes)))
+        sources = [shared_noise(node) for node in self.nodes]
+        equations = dict.fromkeys(sources, Equation((), (), 0.0, 1.0))
+        means, stds = self._moments.means[self._columns], self._moments.stds[self._columns]
+        for i, (node, parents) in enumerate(self._parents.items()):
+            own = self._owners == i
+            precision, *others = (solution.loadings[:, i] / stds)[own]
+            weights = -np.array(others) / precision
+            intercept = means[i] - weights @ means[own][1:]
+            equations[node] = Equation(
+                (*parents, *sources[: i + 1]),
+                (*weights.tolist(), *(shared[i, : i + 1] / precision).tolist()),
+                float(intercept),
+                float(private**0.5 / precision),
+            )
+        return equations
+
+
+def _moved(matrix: np.ndarray, at: Any, steps: np.ndarray) -> np.ndarray:
+    half = np.zeros_like(matrix)
+    half[at] = steps
+    return matrix + half + half.T
+
+
+def shared_noise(node: str) -> str:
+    return f"shared noise of {node}"

@@ -1,0 +1,106 @@
+"""What a DAG with hidden nodes says about the measured ones: its latent projection."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+import networkx as nx
+import numpy as np
+
+from ppshap.graphs.acyclic import causal_order, with_ancestors
+from ppshap.graphs.equivalence import Parents, as_dag
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """Attributes:
+    directed: The measured nodes, with an edge for each path through hidden ones.
+    confounded: The same nodes, with an edge where two share a hidden ``cause``.
+    """
+
+    directed: nx.DiGraph
+    confounded: nx.Graph
+
+    @classmethod
+    def of(cls, graph: Parents, measured: Collection[str]) -> "Projection":
+        dag, directed, confounded = as_dag(graph), nx.DiGraph(), nx.Graph()
+        reached: dict[str, list[str]] = {}
+        for node in reversed(causal_order(dag)):
+            ends = (end for c in dag[node] for end in ([c] if c in measured else reached[c]))
+            reached[node] = list(dict.fromkeys(ends))
+        for part in (directed, confounded):
+            part.add_nodes_from(node for node in graph if node in measured)
+        for node in graph:
+            if node in measured:
+                directed.add_edges_from((node, end) for end in reached[node])
+            else:
+                confounded.add_edges_from(combinations(reached[node], 2), cause=node)
+        return cls(directed, confounded)
+
+    def above(self, nodes: Iterable[str]) -> "Projection":
+        """Return the part made of ``nodes`` and their ancestors."""
+        return self.within(with_ancestors(self.directed, nodes))
+
+    def within(self, nodes: Collection[str]) -> "Projection":
+        directed, confounded = self.directed.copy(), self.confounded.copy()
+        for part in (directed, confounded):  # a subgraph view would not keep the nodes' order
+            part.remove_nodes_from(set(part).difference(nodes))
+        return Projection(directed, confounded)
+
+    def without(self, pairs: Iterable[tuple[str, str]]) -> "Projection":
+        confounded = self.confounded.copy()
+        confounded.remove_edges_from(pairs)
+        return Projection(self.directed, confounded)
+
+    def parents(self, node: str) -> frozenset[str]:
+        return frozenset(self.directed.pred[node])
+
+    def district(self, node: str) -> set[str]:
+        """Return the nodes that hidden causes tie to ``node``, at any remove."""
+        return nx.node_connected_component(self.confounded, node)
+
+    @cached_property
+    def order(self) -> list[str]:
+        return list(nx.lexicographical_topological_sort(self.directed))
+
+    @cached_property
+    def districts(self) -> list[list[str]]:
+        """Each in causal order."""
+        position = {node: i for i, node in enumerate(self.order)}
+        parts = nx.connected_components(self.confounded)
+        return [sorted(part, key=position.__getitem__) for part in parts]
+
+    def pillows(self, order: Sequence[str] = ()) -> Parents:
+        """Return the DAG whose factors multiply to each district's (Tian and Pearl, 2002).
+
+        A node depends on the earlier nodes that it is tied to, and on all their parents.
+        """
+        tied, pillows = nx.utils.UnionFind(), dict[str, frozenset[str]]()
+        for node in order or self.order:
+            tied.union(node, *(other for other in self.confounded[node] if other in pillows))
+            mates = [other for other in pillows if tied[other] == tied[node]]
+            pillows[node] = self.parents(node).union(mates, *map(self.parents, mates))
+        return pillows
+
+    def all_pillows(self) -> Iterator[Parents]:
+        """Yield `pillows` for each causal order, if a hidden cause makes them differ."""
+        orders = nx.all_topological_sorts(self.directed) if self.confounded.edges else [self.order]
+        return map(self.pillows, orders)
+
+    def linear_dimension(self) -> int:
+        """Return how many parameters of its linear model the covariance can tell apart."""
+        rng, position = np.random.default_rng(0), {node: i for i, node in enumerate(self.order)}
+        size, spread = len(position), 1 / len(position) ** 0.5
+        weights, noise = np.zeros((size, size)), np.eye(size)
+        edges = [(position[a], position[b]) for a, b in self.directed.edges]
+        pairs = [(position[a], position[b]) for a, b in self.confounded.edges]
+        for a, b in edges:
+            weights[b, a] = rng.normal() * spread
+        for a, b in pairs:
+            noise[a, b] = noise[b, a] = rng.normal() * spread
+        # How each parameter moves the covariance, seen on the scale of the noise.
+        unit, reach = np.eye(size), np.linalg.solve(np.eye(size) - weights, noise)
+        moves = [np.outer(unit[b], reach[a]) for a, b in edges]
+        moves += [np.outer(unit[a], unit[b]) for a, b in [*pairs, *((i, i) for i in range(size))]]
+        return int(np.linalg.matrix_rank(np.array([(m + m.T).ravel() for m in moves])))

@@ -1,0 +1,64 @@
+"""Mechanisms whose noise comes from hidden nodes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import pyro.distributions as dist
+from torch import Tensor
+
+from ppshap.models.distributions import from_score
+from ppshap.models.mechanisms import Mechanism, Values
+from ppshap.programs.quantiles import normal_cdf
+
+
+class Score(Protocol):
+    """A function of some nodes, on the scale of a standard normal."""
+
+    @property
+    def parents(self) -> tuple[str, ...]: ...
+
+    def __call__(self, values: Values) -> Tensor: ...
+
+
+@dataclass(frozen=True, eq=False)
+class RowScore:
+    """A node's score in the row of the table that a hidden standard normal picks."""
+
+    parents: tuple[str]
+    scores: Tensor
+
+    def __call__(self, values: Values) -> Tensor:
+        row = (normal_cdf(values[self.parents[0]].double()) * len(self.scores)).long()
+        return self.scores[row.clamp(max=len(self.scores) - 1)[..., None]][..., 0]
+
+
+@dataclass(frozen=True, eq=False)
+class Driven:
+    """A mechanism at the score that ``driver`` gives, or with noise of its own if there is none.
+
+    Attributes:
+        sources: The nodes that it reads in place of some of its parents.
+    """
+
+    mechanism: Mechanism
+    driver: Score | None
+    sources: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        own = (self.sources.get(name, name) for name in self.mechanism.parents)
+        return tuple(dict.fromkeys([*own, *(self.driver.parents if self.driver else ())]))
+
+    @property
+    def description(self) -> str:
+        return f"{self.mechanism.description}, confounded"
+
+    @property
+    def score(self) -> float | None:
+        return self.mechanism.score
+
+    def distribution(self, values: Values) -> Any:
+        inputs = {name: values[self.sources.get(name, name)] for name in self.mechanism.parents}
+        d = self.mechanism.distribution(inputs)
+        return dist.Delta(from_score(d, self.driver(values)).double()) if self.driver else d

@@ -1,0 +1,60 @@
+"""Refusing a question that a model fitted around hidden variables cannot answer."""
+
+from typing import Any
+
+from ppshap.errors import NotIdentifiedError, check_known, listing
+from ppshap.fitting.hidden import Recipe
+from ppshap.graphs.identification import Confounding, find_clash, find_hedge
+from ppshap.graphs.pattern import shown
+from ppshap.models.linear import LinearSEM
+from ppshap.models.structural import StructuralModel
+from ppshap.orderings.players import Players
+
+
+class Identifier:
+    """Checks each distinct graph once, for one question."""
+
+    def __init__(self, players: Players, site: str | None, payoff: str) -> None:
+        self._players, self._site, self._payoff = players, site, payoff
+        self._intervenes = payoff == "interventional" or (payoff == "marginal" and site is not None)
+        self._passed: set[Any] = set()
+
+    def __call__(self, model: Any) -> Any:
+        """Return the model to explain in place of ``model``, or raise."""
+        if not isinstance(model, StructuralModel) or not (recipe := model.recipe):
+            return model
+        if (key := (frozenset(recipe.graph.items()), tuple(recipe.assumed))) not in self._passed:
+            self._check(recipe)
+            self._passed.add(key)
+        if isinstance(model, LinearSEM):
+            return model
+        if self._intervenes:
+            return recipe.for_interventions(self._players.features, self._site)
+        return recipe.for_observations()
+
+    def _check(self, recipe: Recipe) -> None:
+        graph, features, site = recipe.projection, self._players.features, self._site
+        for name in [*features, *([site] if site else [])]:
+            role = "target" if name == site else "feature"
+            if name in recipe.graph and name not in graph.directed:
+                raise NotIdentifiedError(
+                    f"The {role} {name!r} is hidden, so the data say nothing of its values."
+                )
+            check_known(name, graph.directed, role, "a node of the model")
+        if not self._intervenes or not graph.confounded.edges:
+            return
+        for held in self._players.members:
+            if found := find_hedge(graph, held, [site] if site else features):
+                raise _refusal(recipe, found, f"The value of {found.feature!r} is not identified")
+        if site and self._payoff == "marginal" and (found := find_clash(graph, features, site)):
+            claim = f"The marginal payoff of {found.feature!r} cannot be shown to be identified"
+            raise _refusal(recipe, found, claim)
+
+
+def _refusal(recipe: Recipe, found: Confounding, claim: str) -> NotIdentifiedError:
+    return NotIdentifiedError(
+        f"{claim}: the data cannot tell its effect on {found.effect!r} from the confounding path "
+        f"{found.path}, in the graph {listing(shown(recipe.drawn.edges, 'directed'), most=30)}. "
+        "To see how strong the confounding must be to matter, use ppshap.sensitivity(graph, data, "
+        f"rows, target=..., between=({found.feature!r}, {found.effect!r}))."
+    )
