@@ -52,28 +52,32 @@ class NoiseSequence:
         """Return draws ``start`` to ``stop``. Draw ``i`` is in replicate ``i % REPLICATES``."""
         return Noise(self, start, stop)
 
-    def sobol(self, start: int, stop: int) -> Tensor:
+    def sobol(self, start: int, stop: int, device: torch.device | None) -> Tensor:
         """Return the Sobol part of a block, ``(dimensions, draws)``."""
-        index = torch.arange(start // REPLICATES, -(-stop // REPLICATES))
-        points = torch.zeros(len(self._directions), len(index), dtype=torch.int64)
-        for bit in range(int(index[-1]).bit_length()):
-            points ^= self._directions[:, bit, None] * ((index >> bit) & 1)
-        bits = (points[..., None] ^ self._shifts).flatten(1)
+        index = torch.arange(start // REPLICATES, last := -(-stop // REPLICATES), device=device)
+        directions, shifts = self._directions.to(device), self._shifts.to(device)
+        points = index.new_zeros(len(directions), len(index))
+        for bit in range((last - 1).bit_length()):
+            points ^= directions[:, bit, None] * ((index >> bit) & 1)
+        bits = (points[..., None] ^ shifts).flatten(1)
         return _to_unit_interval(bits[:, start % REPLICATES :][:, : stop - start])
 
 
 class Noise:
     """A block of draws. Asking twice for one name gives the same numbers."""
 
-    def __init__(self, sequence: NoiseSequence, start: int, stop: int) -> None:
-        self._sequence, self._span = sequence, (start, stop)
+    def __init__(
+        self, sequence: NoiseSequence, start: int, stop: int, device: torch.device | None = None
+    ) -> None:
+        self._sequence, self._span, self._device = sequence, (start, stop), device
+        self._moved: dict[torch.device, Noise] = {}
         self._others: dict[tuple[Hashable, int], Tensor] = {}
         self._scratch: tuple[object, dict[str, Any]] = None, {}
         self.draws = stop - start
 
     @cached_property
     def _sobol(self) -> Tensor:
-        return self._sequence.sobol(*self._span)
+        return self._sequence.sobol(*self._span, self._device)
 
     def scratch(self, owner: object) -> dict[str, Any]:
         """Return a place for what ``owner`` derives from this block, until another asks for it."""
@@ -81,10 +85,11 @@ class Noise:
             self._scratch = owner, {}
         return self._scratch[1]
 
-    def head(self, draws: int) -> "Noise":
-        """Return a block that starts where this one does, with at most ``draws`` draws."""
-        start, stop = self._span
-        return Noise(self._sequence, start, min(stop, start + draws))
+    def on(self, device: torch.device) -> "Noise":
+        """Return the same numbers, on another device."""
+        if device.type == "cpu":
+            return self
+        return self._moved.setdefault(device, Noise(self._sequence, *self._span, device))
 
     def generator(self, name: Hashable) -> torch.Generator:
         """Return a fresh generator for randomness whose amount is not known in advance."""
@@ -97,7 +102,7 @@ class Noise:
             return self._sobol[columns.start : columns.start + size].T
         if (name, size) not in self._others:
             bits = _random_bits((size, self.draws), self.generator(name))
-            self._others[name, size] = _to_unit_interval(bits).T
+            self._others[name, size] = _to_unit_interval(bits.to(self._device)).T
         return self._others[name, size]
 
 

@@ -1,11 +1,29 @@
 """Exact values, by visiting every coalition that has weight."""
 
+from collections.abc import Sequence
+from typing import cast
+
 import torch
 from torch import Tensor
 
 from ppshap.estimators.estimate import Estimate
+from ppshap.estimators.game import Game, probes
 from ppshap.orderings.stages import Table
 from ppshap.payoffs.payoff import Exact
+from ppshap.programs.workers import Workers
+
+
+def enumerate_games(games: Sequence[Game], rows: Tensor, n_jobs: int | None) -> list[Estimate]:
+    parts = [rows.split(cast(Exact, game.payoff).task_rows) for game in games]
+    tasks = [(i, part) for i, own in enumerate(parts) for part in own]
+    results = iter(list(Workers(games, probes, n_jobs).map(_enumerate_part, tasks)))
+    by_game = [zip(*(next(results).parts() for _ in own), strict=True) for own in parts]
+    return [Estimate(*(torch.cat(field, 2) for field in fields)) for fields in by_game]
+
+
+def _enumerate_part(games: Sequence[Game], task: tuple[int, Tensor]) -> Estimate:
+    game = games[task[0]]
+    return enumerate_values(cast(Exact, game.payoff), cast(Table, game.table), task[1])
 
 
 def enumerate_values(payoff: Exact, table: Table, rows: Tensor) -> Estimate:

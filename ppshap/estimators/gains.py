@@ -60,7 +60,8 @@ def float32_suffices(game: Game, rows: Tensor, noise: Noise) -> Tensor:
     payoff = game.payoff
     with suppress(ValueError, RuntimeError):
         if game.orderings.uniform and isinstance(payoff, Flippable):
-            return payoff.float32_suffices(_coalitions(len(payoff.relevant), noise)[0], rows, noise)
+            coalitions = _coalitions(len(payoff.relevant), noise)[0]
+            return payoff.float32_suffices(coalitions, rows, noise)
     return torch.zeros(len(rows), dtype=torch.bool)
 
 
@@ -78,7 +79,7 @@ def _reduce(gains: Iterable[Tensor], counted: Tensor) -> Gains:
         if count:
             counts[player] = gain.sign().abs_().amax(-1).sum(-1).long()
     assert squares is not None
-    differences = torch.zeros(len(sums), len(squares), dtype=torch.int64)
+    differences = squares.new_zeros(len(sums), len(squares), dtype=torch.int64)
     for player, count in counts.items():
         differences[player] = count
     return Gains(torch.stack(sums).double(), squares.sum(-1).sqrt_(), differences)
@@ -87,7 +88,7 @@ def _reduce(gains: Iterable[Tensor], counted: Tensor) -> Gains:
 def _flip(payoff: Flippable, rows: Tensor, noise: Noise, dtype: torch.dtype) -> Iterator[Tensor]:
     """Flip each player in or out. Given a uniform share held, the others are its predecessors."""
     relevant = payoff.relevant.tolist()
-    coalitions, weights = _coalitions(len(relevant), noise)
+    coalitions, weights = _coalitions(len(relevant), noise.on(payoff.device))
     draws = payoff.flips(coalitions, rows, noise, dtype)
     here = next(draws).expand(len(rows), noise.draws, -1)
     signs = torch.where(coalitions, -weights, weights)[..., None].to(dtype)

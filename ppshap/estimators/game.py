@@ -1,6 +1,6 @@
 """A payoff and the weights of its orderings: all that defines one model's values."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from ppshap.orderings.stages import Orderings, Table
-from ppshap.payoffs.payoff import Payoff
+from ppshap.payoffs.payoff import Exact, Payoff
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Game:
     payoff: Payoff
     orderings: Orderings
@@ -22,6 +22,10 @@ class Game:
         limit = self.payoff.max_coalitions
         return self.orderings.table(self.payoff.relevant, limit) if limit else None
 
+    @property
+    def is_exact(self) -> bool:
+        return isinstance(self.payoff, Exact) and self.table is not None
+
     @cached_property
     def adding(self) -> Tensor:
         """The players whose value may differ from zero."""
@@ -31,3 +35,7 @@ class Game:
     @property
     def noise_sizes(self) -> dict[Hashable, int]:
         return {"share held": 1, **self.orderings.noise_sizes, **self.payoff.noise_sizes}
+
+
+def probes(games: Sequence[Game]) -> list[Tensor]:
+    return [part for game in games for part in game.payoff.probe()]

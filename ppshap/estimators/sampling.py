@@ -1,47 +1,24 @@
 """Sampling several models on shared noise until their average can be trusted."""
 
-import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from numbers import Real
-from typing import Any
+from itertools import product
 
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from ppshap.errors import check_seed
+from ppshap.estimators.batches import Games
+from ppshap.estimators.budget import Budget
 from ppshap.estimators.estimate import Estimate, average, mean, norm, stderr
 from ppshap.estimators.game import Game
 from ppshap.estimators.tails import SUSPICIOUS_DRAWS, refuse_heavy_tails
 from ppshap.estimators.tally import ENOUGH_DIFFERENCES, Tally
-from ppshap.noise import REPLICATES, NoiseSequence
+from ppshap.noise import REPLICATES
+from ppshap.programs.workers import Workers
 
 _ROWS_PER_BATCH = 32
-
-
-@dataclass(frozen=True)
-class Budget:
-    """How long to sample. See `ppshap.explain`."""
-
-    tolerance: float
-    max_samples: int | None
-    seed: int
-    progress: bool | None
-
-    @classmethod
-    def checked(
-        cls, tolerance: Any, max_samples: Any, seed: Any, progress: bool | None
-    ) -> "Budget":
-        if not isinstance(tolerance, Real) or not 0 < float(tolerance) < math.inf:
-            raise ValueError(
-                f"tolerance must be a positive number such as 0.01, not {tolerance!r}."
-            )
-        if max_samples is not None:
-            if not isinstance(max_samples, Real) or not REPLICATES <= float(max_samples) < math.inf:
-                raise ValueError(f"max_samples must be at least {REPLICATES}, not {max_samples!r}.")
-            max_samples = int(float(max_samples))
-        return cls(float(tolerance), max_samples, check_seed(seed), progress)
 
 
 @dataclass(frozen=True)
@@ -62,7 +39,7 @@ class Sampled:
 
 
 class _Run:
-    """Tallies that advance together. Shared noise keeps it from passing for disagreement."""
+    """Tallies that advance together."""
 
     def __init__(
         self, games: Sequence[Game], rows: Tensor, outputs: int, budget: Budget, watchful: bool
@@ -75,13 +52,8 @@ class _Run:
         limit = budget.max_samples or min(payoff.max_samples for payoff in payoffs)
         self.limit = limit - limit % REPLICATES
         self._batch = min(payoff.batch for payoff in payoffs)
-        sizes: dict[Hashable, int] = {}
-        for game in games:
-            for name, size in game.noise_sizes.items():
-                sizes[name] = max(size, sizes.get(name, 0))
-        self._sequence = NoiseSequence(sizes, budget.seed)
-        # Freeing one large block tells glibc to keep smaller ones, not fault them in at each batch.
-        torch.empty(30 * 2**20, dtype=torch.uint8)
+        self._games = Games(games, budget.seed)
+        self._workers = Workers(self._games, Games.probe, budget.n_jobs)
         self.bar = tqdm(
             desc="ppshap",
             total=0,
@@ -112,12 +84,13 @@ class _Run:
         step = REPLICATES * max(
             1, min(self._batch // len(batches[0]), self._batch_draws) // REPLICATES
         )
-        for begin in range(start, stop, step):
-            noise = self._sequence.block(begin, min(begin + step, stop))
-            for tally in self.tallies:
-                for batch in batches:
-                    tally.add(batch, noise)
-                    self.bar.update(len(batch) * noise.draws)
+        spans = [(begin, min(begin + step, stop)) for begin in range(start, stop, step)]
+        plan = list(product(spans, enumerate(self.tallies), batches))
+        orders = [tally.order(i, own, span, self._games) for span, (i, tally), own in plan]
+        with closing(self._workers.map(Games.draw, orders)) as results:
+            for (_, (_, tally), own), batch in zip(plan, results, strict=True):
+                tally.add(own, batch)
+                self.bar.update(len(own) * len(batch.base))
 
 
 def sample(
@@ -200,6 +173,6 @@ def _relative_error(values: Tensor, weights: Tensor, floor: Tensor) -> tuple[Ten
 def _differences(run: _Run) -> tuple[Tensor, Tensor]:
     """Return the rows in which some player has made too few differences, and their total number."""
     counts = torch.cat(
-        [t.differences[t.game.adding & t.payoff.expected_to_matter] for t in run.tallies]
+        [t.differences[t.game.adding & t.payoff.expected_to_matter(t.lessons)] for t in run.tallies]
     )
     return (counts < ENOUGH_DIFFERENCES).any(0), counts.sum(0)

@@ -2,10 +2,18 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 # A prime, so that the Sobol points in one corner do not all share a few buckets.
 BUCKETS = 1021
 SUSPICIOUS_DRAWS = 2**14  # a tail that still looks heavy after this many probably is
+
+
+def bucket_peaks(sizes: Tensor, start: int) -> Tensor:
+    """Reduce the ``(series, draws)`` sizes of the draws from ``start`` on to one per bucket."""
+    before = start % BUCKETS
+    padded = pad(sizes, (before, -(before + sizes.shape[1]) % BUCKETS))
+    return padded.unflatten(1, (-1, BUCKETS)).amax(1)
 
 
 class Peaks:
@@ -14,10 +22,9 @@ class Peaks:
     def __init__(self, series: int) -> None:
         self._peaks = torch.zeros(series, BUCKETS, dtype=torch.float64)
 
-    def add(self, series: Tensor, start: int, sizes: Tensor) -> None:
-        """Take the ``(series, draws)`` sizes of the draws from ``start`` on."""
-        buckets = (torch.arange(start, start + sizes.shape[1]) % BUCKETS).expand_as(sizes)
-        self._peaks[series] = self._peaks[series].scatter_reduce_(1, buckets, sizes, "amax")
+    def add(self, series: Tensor, peaks: Tensor) -> None:
+        """Take what `bucket_peaks` returns."""
+        self._peaks[series] = self._peaks[series].maximum(peaks)
 
     def tail_index(self, series: Tensor, draws: int) -> tuple[Tensor, Tensor]:
         """Return Hill's estimate from the top draws, and a noisier one from the very top.
@@ -52,5 +59,6 @@ def refuse_heavy_tails(tail_index: Tensor, draws: int) -> None:
 def refuse_if_heavy(draws: Tensor) -> None:
     """Judge plain ``(draws, outputs)`` of a target."""
     peaks, only = Peaks(1), torch.tensor([0])
-    peaks.add(only, 0, (draws - draws.contiguous().median(0).values).abs().amax(1)[None])
+    sizes = (draws - draws.contiguous().median(0).values).abs().amax(1)
+    peaks.add(only, bucket_peaks(sizes[None], 0))
     refuse_heavy_tails(torch.stack(peaks.tail_index(only, len(draws))), len(draws))

@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
+from ppshap.estimators.batches import Batch, Games, Order
 from ppshap.estimators.estimate import Estimate, mean
-from ppshap.estimators.gains import by_replicate, draw_gains, float32_suffices
+from ppshap.estimators.gains import by_replicate, float32_suffices
 from ppshap.estimators.game import Game
-from ppshap.estimators.tails import Peaks
-from ppshap.noise import REPLICATES, Noise
+from ppshap.estimators.tails import Peaks, bucket_peaks
+from ppshap.noise import REPLICATES
 
 ENOUGH_DIFFERENCES = 32
 _WORTH_A_TRIAL = 2**14  # rows times draws
@@ -24,7 +25,7 @@ class Tally:
 
     def __init__(self, game: Game, rows: Tensor, outputs: int, watchful: bool) -> None:
         self.game, self.payoff, self.rows, self._watchful = game, game.payoff, rows, watchful
-        players = len(game.adding)
+        players, self.lessons = len(game.adding), game.payoff.lessons.clone()
         self.draws = torch.zeros(len(rows), dtype=torch.int64)
         self.differences = torch.zeros(players, len(rows), dtype=torch.int64)
         self._gains = torch.zeros(players, len(rows), REPLICATES, outputs, dtype=torch.float64)
@@ -38,37 +39,36 @@ class Tally:
         self._peaks = Peaks(len(rows) + 1 if watchful else 0)  # the last is the base
         self._tried, self._rough = torch.zeros(2, len(rows), dtype=torch.bool)
 
-    def add(self, rows: Tensor, noise: Noise) -> None:
-        """Draw for ``rows``, all of which have had the draws before ``noise``."""
-        start = int(self.draws[rows[0]])
-        base, full = ends = self.payoff.ends(self.rows[rows], noise)
+    def order(self, position: int, rows: Tensor, span: tuple[int, int], games: Games) -> Order:
+        """Say what to draw next for ``rows``, trying out float32 once they prove worth it."""
+        if not self._tried[rows].all() and span[1] * len(rows) > _WORTH_A_TRIAL:
+            noise = games.noise((span[0], span[0] + 128))
+            self._rough[rows] = float32_suffices(self.game, self.rows[rows], noise)
+            self._tried[rows] = True
         counted = (self.differences[:, rows] < ENOUGH_DIFFERENCES).any(1) & self.game.adding
-        rough = self._is_rough(rows, start, noise)
-        gains = draw_gains(self.game, self.rows[rows], noise, ends, counted, rough)
-        self._gains[:, rows] += gains.sums
-        self.differences[:, rows] += gains.differences
-        self.draws[rows] += noise.draws
-        if self._watchful:
-            self._peaks.add(rows, start, gains.sizes.double())
+        rough = bool(self._rough[rows].all())
+        return Order(position, self.rows[rows], span, counted, rough, self.lessons)
 
-        base, full = base.expand(1, noise.draws, -1), full.expand(len(rows), -1, -1)
+    def add(self, rows: Tensor, batch: Batch) -> None:
+        """Take the next draws of ``rows``."""
+        start, draws = int(self.draws[rows[0]]), len(batch.base)
+        self._gains[:, rows] += batch.gains
+        self.differences[:, rows] += batch.differences
+        self.draws[rows] += draws
+        self.lessons = self.lessons.maximum(batch.lessons)
+        if self._watchful:
+            self._peaks.add(rows, batch.peaks)
         if start == 0:
-            self._full_origin[rows] = full[:, :1]
+            self._full_origin[rows] = batch.first
         if self._base_draws == 0:
             # Torch's median of an expanded tensor can be NaN.
-            self._base_origin = base[0].contiguous().median(0).values
-        self._own_base[rows] += by_replicate(base - self._base_origin)
-        if full.shape[1] > 1:
-            self._full[rows] += by_replicate(full - self._full_origin[rows])
+            self._base_origin = batch.base.contiguous().median(0).values
+        self._own_base[rows] += by_replicate(batch.base - self._base_origin)
+        self._full[rows] += batch.rest + draws // REPLICATES * (
+            batch.first - self._full_origin[rows]
+        )
         if start == self._base_draws:
-            self._add_base(start, base[0])
-
-    def _is_rough(self, rows: Tensor, start: int, noise: Noise) -> bool:
-        """Say whether to use float32, trying it out once the rows prove worth the trial."""
-        if not self._tried[rows].all() and (start + noise.draws) * len(rows) > _WORTH_A_TRIAL:
-            self._rough[rows] = float32_suffices(self.game, self.rows[rows], noise.head(128))
-            self._tried[rows] = True
-        return bool(self._rough[rows].all())
+            self._add_base(start, batch.base)
 
     def _add_base(self, start: int, base: Tensor) -> None:
         centred = base - self._base_origin
@@ -76,7 +76,7 @@ class Tally:
         self._base_squares += centred.square().sum(0)
         self._base_draws += len(base)
         if self._watchful:
-            self._peaks.add(torch.tensor([-1]), start, centred.abs().amax(-1)[None])
+            self._peaks.add(torch.tensor([-1]), bucket_peaks(centred.abs().amax(-1)[None], start))
 
     def base_std(self) -> Tensor:
         """Return the standard deviation of the target's mean in natural runs, ``(outputs,)``."""

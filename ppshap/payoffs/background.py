@@ -29,6 +29,7 @@ class BackgroundPrediction(Exact):
         self._owners = [players.owner[name] for name in target.sites]
         self.relevant = torch.ones(len(players), dtype=torch.bool)
         self.max_coalitions = min(2**16, max(2**22 // len(reference), 16))
+        self.task_rows = max(4, 2**20 // (len(reference) << min(len(players), 20)))
         self.batch = self.batch_draws = max(32, 2**21 // (16 + len(self._columns)))
 
     @property

@@ -30,9 +30,9 @@ _WIDENING = 2.5
 _TAIL, _END = 2.8, 7.0
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Effort:
-    """What one row has proved to need: particles, and how wide to start in each dimension."""
+    """How many particles to use, and how wide to start in each dimension."""
 
     particles: int
     widths: Tensor
@@ -74,7 +74,8 @@ class Conditioned(Simulated):
         self.max_samples = 2**10 if self.obstacle else 2**16
         # Visiting every coalition leaves no error from orderings, but takes 32 visits at least.
         self.max_coalitions = int(max(16, len(players) * 0.01 / tolerance**2))
-        self._efforts = [self._scout(row, particles) for row in range(len(simulator.index))]
+        self._widths = [self._scout(row, particles) for row in range(len(simulator.index))]
+        self.lessons = torch.full((len(self._widths),), particles)  # what each row has needed
 
     def _read(
         self, statement: Statement, natural: Tensor, held: Tensor | None
@@ -105,6 +106,13 @@ class Conditioned(Simulated):
             )
         return torch.cat(draws, 1)[0]
 
+    def probe(self) -> list[Tensor]:
+        z = torch.randn(1, 4, self._dimensions, generator=seeded_generator()).double()
+        everyone = torch.ones(1, len(self.players.features), dtype=torch.bool)
+        cases = Cases(0, everyone, everyone, torch.tensor([0]))
+        densities = [own.exp() for own in self._runner.log_densities(z, cases)]
+        return [self._runner.outcome(z, cases._replace(held=~everyone)), *densities]
+
     @cached_property
     def _natural_moments(self) -> tuple[Tensor, Tensor]:
         return torch.std_mean(self.natural_draws, 0)
@@ -127,8 +135,8 @@ class Conditioned(Simulated):
         scored, free = self._separation.requisite(_SINK, features, held.numpy(), sites)
         return torch.from_numpy(scored), torch.from_numpy(free)
 
-    def _scout(self, row: int, particles: int) -> _Effort:
-        """Refuse an impossible row, and look far into the prior's tails for rare causes of it."""
+    def _scout(self, row: int, particles: int) -> Tensor:
+        """Refuse an impossible row, and return how wide its rare causes need each dimension."""
         alone = torch.eye(len(self.players.features), dtype=torch.bool)
         held = torch.cat([alone.any(0, keepdim=True), alone, ~alone])
         scored, free = self._requisite(held)
@@ -146,12 +154,13 @@ class Conditioned(Simulated):
                     f"values. {self._hint()}"
                 )
         in_tail = (self._split(result.means)[1] * free).amax(0) > 0.015  # 3 times the prior's
-        return _Effort(particles, torch.where(in_tail, widths, 1.0))
+        return torch.where(in_tail, widths, 1.0)
 
     def _means(self, cases: Cases, free: Tensor, generator: torch.Generator) -> Tensor:
         """Infer with more and more particles, until the result can be trusted."""
-        effort, (natural_std, natural_mean) = self._efforts[cases.row], self._natural_moments
+        natural_std, natural_mean = self._natural_moments
         while True:
+            effort = _Effort(int(self.lessons[cases.row]), self._widths[cases.row])
             result = self._infer(cases, free, effort, generator)
             means, _, beyond = self._split(result.means)
             if len(lost := ((beyond > 0.01) & self._runner.through_uniforms).any(0).nonzero()):
@@ -167,7 +176,7 @@ class Conditioned(Simulated):
                     f"independent runs of {effort.particles:,} particles still disagree, so the "
                     "row is very unlikely or its posterior has many narrow modes",
                 )
-            effort.particles *= 4
+            self.lessons[cases.row] *= 4
 
     def _infer(
         self, cases: Cases, free: Tensor, effort: _Effort, generator: torch.Generator

@@ -37,15 +37,14 @@ class Looped(Simulated):
         super().__init__(simulator, target, players)
         self._noise_sizes = circuit.noise_sizes(range(len(circuit.tape.steps)))
         self._marginal = marginal
-        self._before_target: set[str] = set()
+        self.lessons = torch.zeros(len(players), dtype=torch.bool)  # who came before the target
 
     @property
     def noise_sizes(self) -> dict[Hashable, int]:
         return super().noise_sizes | self._noise_sizes
 
-    @property
-    def expected_to_matter(self) -> Tensor:
-        return torch.from_numpy(self.players.holding(self._before_target))
+    def expected_to_matter(self, lessons: Tensor) -> Tensor:
+        return lessons
 
     def ends(self, rows: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         everyone = self.relevant[:, None].expand(-1, noise.draws)
@@ -79,13 +78,13 @@ class Looped(Simulated):
         naturals: dict[str, Tensor],
     ) -> list[Tensor]:
         """Return what the target is computed from, and put the features in ``naturals``."""
-        awaited = set(self.target.sites)
+        awaited, owner, early = set(self.target.sites), self.players.owner, self.lessons.numpy()
 
         def run(pick: Visitor) -> None:
             def visit(statement: Statement, natural: Tensor) -> None:
                 pick(statement, natural)
-                if awaited:
-                    self._before_target.add(statement.name)
+                if awaited and statement.name in owner:
+                    early[owner[statement.name]] = True
                 awaited.discard(statement.name)
                 if self._marginal and statement.name in self.simulator.held:
                     naturals[statement.name] = natural.detach().clone()

@@ -1,12 +1,13 @@
 """All that an estimator knows of a payoff."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from ppshap.noise import Noise
+from ppshap.noise import Noise, NoiseSequence
+from ppshap.tapes.devices import CPU
 
 
 class Payoff(ABC):
@@ -22,6 +23,9 @@ class Payoff(ABC):
         simulations: How many independent runs of a model one draw is worth.
         max_coalitions: Up to this many, visiting every coalition beats sampling orderings.
         bounded: Whether the target is known to have no tails.
+        device: Where its draws are.
+        lessons: What its draws have taught it, in numbers that only grow. The estimator pools them
+            between rounds, so that they do not depend on which worker drew what.
     """
 
     relevant: Tensor
@@ -31,16 +35,21 @@ class Payoff(ABC):
     simulations = 1
     max_coalitions = 0
     bounded = False
+    device = CPU
+    lessons = torch.zeros(0)
 
     @property
     def noise_sizes(self) -> dict[Hashable, int]:
         """The noise that one draw needs, by name."""
         return {}
 
-    @property
-    def expected_to_matter(self) -> Tensor:
-        """The relevant players, less any that runs so far have shown to come too late."""
+    def expected_to_matter(self, lessons: Tensor) -> Tensor:
+        """Return the relevant players, less any that runs have shown to come too late."""
         return self.relevant
+
+    def probe(self) -> Sequence[Tensor]:
+        """Return a few quick draws, which any faithful copy of the payoff would reproduce."""
+        return self.ends(torch.tensor([0]), NoiseSequence({}, 0).block(0, 4))
 
     @abstractmethod
     def ends(self, rows: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
@@ -93,8 +102,13 @@ class Flippable(Pointwise):
 
 
 class Exact(Pointwise):
-    """A payoff that can be had without noise."""
+    """A payoff that can be had without noise.
 
+    Attributes:
+        task_rows: How many rows to give a worker at once. By default they share their work.
+    """
+
+    task_rows = 2**31
     batch = batch_draws = 2**14
     max_coalitions = 2**16
     bounded = True

@@ -1,5 +1,6 @@
 """Calling whatever makes predictions: functions, estimators, boosters and torch modules."""
 
+import copy
 from collections.abc import Collection, Hashable
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+
+from ppshap.tapes.devices import CPU
 
 # Steps and estimators that are affine, if a trial agrees; some in that module have a link function.
 _AFFINE_MODULES = ("sklearn.linear_model", "torch.nn.modules.linear")
@@ -21,7 +24,7 @@ class Adapter:
         classes: A classifier's classes, if there are more than two.
     """
 
-    def __init__(self, predictor: Any) -> None:
+    def __init__(self, predictor: Any, device: torch.device = CPU) -> None:
         self._owner = getattr(predictor, "__self__", predictor)  # of a method such as `predict`
         self.name = getattr(predictor, "__name__", type(predictor).__name__)
         self._classifies = hasattr(predictor, "predict_proba") or self.name == "predict_proba"
@@ -47,13 +50,15 @@ class Adapter:
             raise TypeError(
                 f"target must be a site's name, a function or an estimator, not {predictor!r}."
             )
-        self._is_module = isinstance(predictor, torch.nn.Module)
-        self._call = predictor if self._is_module else self._call
+        self.is_module = isinstance(predictor, torch.nn.Module)
+        if self.is_module:  # a copy, so that the user's stays where it is
+            self._call = predictor if device == CPU else copy.deepcopy(predictor).to(device)
+        self._device = device
         self._columns = _column_names(self._owner)
         sized = any(
             hasattr(self._owner, a) for a in ("n_features_in_", "num_features", "num_feature")
         )
-        self.by_position = self._is_module or (sized and not self._columns)
+        self.by_position = self.is_module or (sized and not self._columns)
 
     def names(self, available: Collection[str]) -> list[str] | None:
         """Return the columns that it was fitted on, in order, if it knows them."""
@@ -69,8 +74,8 @@ class Adapter:
         return known and not (self._classifies or labels or any("glm" in name for name in names))
 
     def __call__(self, table: pd.DataFrame) -> Tensor:
-        if self._is_module:
-            result = _forward(self._call, table)
+        if self.is_module:
+            result = self.forward(torch.tensor(table.to_numpy(np.float64, copy=True)))
         else:
             result = self._call(table.to_numpy() if self.by_position else table)
         array = np.asarray(result.numpy(force=True) if isinstance(result, Tensor) else result)
@@ -83,6 +88,21 @@ class Adapter:
         array = array[:, 1] if self._classifies and array.shape[1:] == (2,) else array
         return torch.tensor(np.ascontiguousarray(array), dtype=torch.float64)
 
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Call a module without dropout or batch statistics, which would mix up the rows."""
+        module: Any = self._call
+        weights = next(
+            module.parameters(), inputs.new_zeros((), dtype=torch.float64, device=self._device)
+        )
+        modes = {part: part.training for part in module.modules()}
+        try:
+            with torch.no_grad():
+                result = module.eval()(inputs.to(weights.device, weights.dtype))
+            return result.double() if isinstance(result, Tensor) else result
+        finally:
+            for part, training in modes.items():
+                part.training = training
+
 
 def _column_names(owner: Any) -> list[str]:
     if hasattr(owner, "feature_name") and hasattr(owner, "num_feature"):  # a LightGBM booster
@@ -93,16 +113,3 @@ def _column_names(owner: Any) -> list[str]:
         names = getattr(owner, "feature_names_in_", getattr(owner, "feature_names", None))
     names = [] if names is None else [str(name) for name in names]
     return [] if names == [f"Column_{i}" for i in range(len(names))] else names
-
-
-def _forward(module: torch.nn.Module, table: pd.DataFrame) -> Tensor:
-    """Call a module without dropout or batch statistics, which would mix up the rows."""
-    weights = next(module.parameters(), torch.zeros((), dtype=torch.float64))
-    inputs = torch.tensor(table.to_numpy(np.float64, copy=True)).to(weights.device, weights.dtype)
-    modes = {part: part.training for part in module.modules()}
-    try:
-        with torch.no_grad():
-            return module.eval()(inputs)
-    finally:
-        for part, training in modes.items():
-            part.training = training

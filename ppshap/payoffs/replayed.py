@@ -1,6 +1,7 @@
 """The interventional or marginal payoff of a program, by replaying its tape on batches."""
 
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -12,20 +13,32 @@ from ppshap.payoffs.simulated import Simulated
 from ppshap.payoffs.targets import Outcome, Target
 from ppshap.programs.circuit import Circuit
 from ppshap.programs.simulator import Simulator
+from ppshap.tapes.devices import CPU, tape_on
 from ppshap.tapes.precision import to_working_precision, working_precision
 from ppshap.tapes.tape import Plan, Values
 
 # Large batches outweigh the cost of a torch call. These bound one step, and all that flips keep.
 _STEP_SIZE, _KEPT_SIZE = 2**18, 12 * 2**22
+_GPU_ROOM = 16  # a kernel needs this much more work to outlast its launch
 
 
 class Replayed(Simulated, Flippable):
     """A flip recomputes only the steps that depend on the player."""
 
     def __init__(
-        self, simulator: Simulator, target: Target, players: Players, circuit: Circuit
+        self,
+        simulator: Simulator,
+        target: Target,
+        players: Players,
+        circuit: Circuit,
+        device: torch.device,
     ) -> None:
         super().__init__(simulator, target, players)
+        self.device, circuit = device, replace(circuit, tape=tape_on(circuit.tape, device))
+        self._held, self._draws = (
+            {name: own.to(device) for name, own in values.items()}
+            for values in (simulator.held, simulator.draws)
+        )
         self.circuit, tape, outputs = circuit, circuit.tape, circuit.outputs
         causal = tape.upstream(outputs)
         switches = {n: x for n in players.features if (x := circuit.switches[n]).value in causal}
@@ -53,12 +66,17 @@ class Replayed(Simulated, Flippable):
 
         largest = max(tape.sizes[slot] for slot in needed)
         alive = sum(tape.sizes[slot] for slot in kept & varying) + 8 * largest + 2 * len(outputs)
-        self.batch = max(1, min(4 * _STEP_SIZE // (3 + max(1, largest)), _KEPT_SIZE // alive))
+        room = 1 if device == CPU else _GPU_ROOM
+        self.batch = room * max(
+            1, min(4 * _STEP_SIZE // (3 + max(1, largest)), _KEPT_SIZE // alive)
+        )
         if not isinstance(target, Outcome):  # a predictor may expand its inputs many times over
-            self.batch = min(self.batch, Flippable.batch)
+            self.batch = min(
+                self.batch, Flippable.batch * (room if target.adapter.is_module else 1)
+            )
         # Noise and what depends on it alone are kept in float64, for every row.
         static = sum(tape.sizes[slot] for slot in needed - varying)
-        self.batch_draws = min(self.batch_draws, _KEPT_SIZE // (4 + 4 * static))
+        self.batch_draws = room * min(self.batch_draws, _KEPT_SIZE // (4 + 4 * static))
         self._heap_pin: list[Tensor] = []
 
     @property
@@ -66,10 +84,8 @@ class Replayed(Simulated, Flippable):
         return super().noise_sizes | self.circuit.noise_sizes(self._needed)
 
     def ends(self, rows: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
-        values, empty = self._on(noise)
-        held = {
-            x.value: self.simulator.held[name][rows, None] for name, x in self._switches.items()
-        }
+        (values, empty), rows = self._on(noise), rows.to(self.device)
+        held = {x.value: self._held[name][rows, None] for name, x in self._switches.items()}
         return empty, self._result(self._full_plan(values | held), rows)
 
     def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
@@ -90,9 +106,9 @@ class Replayed(Simulated, Flippable):
     def float32_suffices(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
         """Compare every step, since one that rarely reaches the target may still be spoilt."""
         # A predictor must get its inputs bit for bit.
-        harmless = torch.full(rows.shape, isinstance(self.target, Outcome))
+        harmless = torch.full(rows.shape, isinstance(self.target, Outcome), device=self.device)
         if not harmless.any():
-            return harmless
+            return harmless.cpu()
         plan = Plan(self.circuit.tape, self._varying, self._varying)
         rough, fine = (
             plan(self._inputs(coalitions, rows, noise, dtype), dtype)
@@ -106,16 +122,18 @@ class Replayed(Simulated, Flippable):
                 harmless &= error <= 1e-4 * spread
                 if slot in self.circuit.outputs:  # their squares must stay in range too
                     harmless &= (spread > 1e-9) & (spread < 1e12)
-        return harmless
+        return harmless.cpu()
 
     def _on(self, noise: Noise) -> tuple[Values, Tensor]:
         """Return what depends on noise alone, and the empty coalition. All rows share both."""
         if not (scratch := noise.scratch(self)):
-            values = self._constants | self.circuit.noise_values(noise, self._needed)
+            values = self._constants | self.circuit.noise_values(
+                noise.on(self.device), self._needed
+            )
             posterior_draws = self._posterior_draws(noise)
             for name, slot in self.circuit.parameters.items():
                 if slot in self._needed:
-                    values[slot] = self.simulator.draws[name][None, posterior_draws]
+                    values[slot] = self._draws[name][None, posterior_draws]
             values = self._noise_plan(values)
             for switch in self.circuit.switches.values():
                 values[switch.mask], values[switch.held] = False, None
@@ -126,10 +144,13 @@ class Replayed(Simulated, Flippable):
         self, coalitions: Tensor, rows: Tensor, noise: Noise, dtype: torch.dtype = torch.float64
     ) -> Values:
         values = dict(self._on(noise)[0])
-        for masks, present in zip(self._masks, coalitions[:, None].to(dtype), strict=True):
+        for masks, present in zip(
+            self._masks, coalitions[:, None].to(self.device, dtype), strict=True
+        ):
             values.update(dict.fromkeys(masks, present))
+        rows = rows.to(self.device)
         for name, switch in self._switches.items():
-            values[switch.held] = self.simulator.held[name][rows, None]
+            values[switch.held] = self._held[name][rows, None]
         if dtype != torch.float64:
             with working_precision(dtype):
                 values |= {slot: to_working_precision(values[slot]) for slot in self._rounded}

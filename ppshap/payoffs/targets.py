@@ -153,10 +153,13 @@ class Predictor:
 
     def __call__(self, values: Sequence[Tensor]) -> Tensor:
         values, columns = torch.broadcast_tensors(*values), {}
+        if self.adapter.is_module:
+            outputs = self.adapter.forward(torch.stack([*values], -1).flatten(0, -2))
+            return outputs.to(values[0].device).reshape(*values[0].shape, -1)
         for label, name, value in zip(self.labels, self.sites, values, strict=True):
             column = value.flatten().numpy(force=True)
             columns[label] = self._decoders[name](column) if name in self._decoders else column
-        return self.predict(columns, values[0].shape)
+        return self.predict(columns, values[0].shape).to(values[0].device)
 
     def complaint(self, occasion: str) -> str:
         return f"The target {self.name} returns NaN or infinity {occasion}."
@@ -185,5 +188,5 @@ def occasion(allowed: Tensor, index: pd.Index, rows: Tensor | None) -> str:
     """Say in which of ``rows`` some draw is not allowed. None stands for natural runs."""
     if rows is None:
         return "in natural runs of the model"
-    bad = rows[~allowed.flatten(1).all(1).expand(len(rows))]
+    bad = rows.cpu()[~allowed.flatten(1).all(1).expand(len(rows)).cpu()]
     return f"when features are as in row {listing(index[bad.numpy()])}"

@@ -179,7 +179,7 @@ def validity(d: Any) -> list[Tensor]:
 def _not_nan(values: Tensor) -> Tensor:
     """Return ``values == values``, in a broadcastable form that is far quicker if all are true."""
     if values.numel() and not values.amax().isnan():
-        return torch.ones([1] * values.dim(), dtype=torch.bool)
+        return torch.ones([1] * values.dim(), dtype=torch.bool, device=values.device)
     return values == values
 
 

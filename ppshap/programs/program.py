@@ -14,6 +14,7 @@ from ppshap.errors import listing
 from ppshap.programs import families, handlers
 from ppshap.programs.handlers import Statement
 from ppshap.programs.isolation import reseed
+from ppshap.tapes.devices import on_cpu
 from ppshap.tapes.precision import to_working_precision, working_precision
 
 NamedUniform = Callable[[Hashable, torch.Size], Tensor]
@@ -89,7 +90,7 @@ class Program:
             visit(statement, value)
             return value
 
-        with working_precision(self.dtype), recorder or nullcontext():
+        with working_precision(self.dtype), recorder or nullcontext(), on_cpu():
             handlers.run(self.model, natural_value, held, passed_on)
         if missing := [name for name in held if name not in seen]:
             raise ValueError(

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ppshap.errors import SlowModelWarning, listing, warn
+from ppshap.estimators.budget import Budget
 from ppshap.estimators.estimate import average
-from ppshap.estimators.sampling import Budget
 from ppshap.graphs.listed import GraphList
 from ppshap.graphs.pattern import Edge
 from ppshap.models.candidates import Draw

@@ -10,8 +10,8 @@ from ppshap.belief.posterior import Posterior
 from ppshap.belief.programs import ProgramPosterior
 from ppshap.belief.search import BATCHES
 from ppshap.errors import ToleranceWarning, warn
+from ppshap.estimators.budget import Budget
 from ppshap.estimators.estimate import stderr
-from ppshap.estimators.sampling import Budget
 from ppshap.models.candidates import Candidates
 from ppshap.models.informed import Informed
 from ppshap.queries.drawn import most_models, relative_error, with_error

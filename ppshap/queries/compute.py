@@ -8,8 +8,11 @@ import torch
 from torch import Tensor
 
 from ppshap.errors import ToleranceWarning, listing, warn
+from ppshap.estimators.budget import Budget
+from ppshap.estimators.enumeration import enumerate_games
 from ppshap.estimators.estimate import Estimate
-from ppshap.estimators.sampling import Budget, Sampled, sample, sample_spread
+from ppshap.estimators.game import Game
+from ppshap.estimators.sampling import Sampled, sample, sample_spread
 from ppshap.estimators.tails import BUCKETS
 from ppshap.noise import REPLICATES
 from ppshap.queries.methods import Method
@@ -33,7 +36,7 @@ def compute(
         model_weights = (weights / variants).repeat_interleave(variants)
 
     per_row = len(model_weights) * (methods[0].ancestors.shape[-1] + 2) * _outputs(methods)
-    if not all(callable(method.source) for method in methods):
+    if any(isinstance(m.source, Game) and not m.source.is_exact for m in methods):
         per_row = per_row * REPLICATES + len(distinct) * BUCKETS
     blocks = []
     unconverged: dict[float, float] = {}
@@ -58,7 +61,12 @@ def _outputs(methods: Sequence[Method]) -> int:
 def _estimates(
     methods: Sequence[Method], weights: Tensor, rows: Tensor, budget: Budget
 ) -> tuple[list[Estimate], Sampled | None]:
-    sources = [m.source(rows) if callable(m.source) else m.source for m in methods]
+    games = [m.source for m in methods if isinstance(m.source, Game) and m.source.is_exact]
+    enumerated = dict(zip(games, enumerate_games(games, rows, budget.n_jobs), strict=True))
+    sources = [
+        enumerated.get(m.source, m.source) if isinstance(m.source, Game) else m.source(rows)
+        for m in methods
+    ]
     exact = [source for source in sources if isinstance(source, Estimate)]
     if len(exact) == len(sources):
         return exact, None

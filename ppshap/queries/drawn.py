@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ppshap.errors import ToleranceWarning, warn
-from ppshap.estimators.sampling import Budget
+from ppshap.estimators.budget import Budget
 from ppshap.graphs.listed import Family, GraphList
 from ppshap.models.candidates import Candidates, DrawnCandidates, Model
 from ppshap.results.explanation import Explanation

@@ -11,7 +11,7 @@ from torch import Tensor
 from ppshap.belief.posterior import Posterior
 from ppshap.belief.programs import ProgramPosterior
 from ppshap.errors import check_known, listing
-from ppshap.estimators.sampling import Budget
+from ppshap.estimators.budget import Budget
 from ppshap.models.background import Background
 from ppshap.models.candidates import Candidates, DrawnCandidates, Model
 from ppshap.models.chain import ChainModel
@@ -32,6 +32,7 @@ from ppshap.queries.methods import columns_of, needs_running
 from ppshap.queries.question import Question
 from ppshap.queries.rows import as_fitted, as_table, feature_labels
 from ppshap.results.explanation import Explanation
+from ppshap.tapes.devices import check_device
 
 PAYOFFS = ("interventional", "observational", "marginal")
 
@@ -49,6 +50,8 @@ def explain(
     tolerance: float = 0.01,
     max_samples: int | None = None,
     random_state: int | None = 0,
+    device: str | torch.device | None = None,
+    n_jobs: int | None = None,
     progress: bool | None = None,
 ) -> Explanation:
     """Share out what each row does to the target, against an average run, among its features.
@@ -74,12 +77,16 @@ def explain(
             where ``s`` is a tenth of the standard deviation of the target's mean.
         max_samples: The most draws per row; reaching it warns. The default suits their cost.
         random_state: The seed, or None for a fresh one. Global generators are left untouched.
+        device: "cuda" runs batched sampling and a torch predictor on a GPU.
+        n_jobs: How many joblib workers share the rows, models and draws; -1 for all cores. The
+            result is the same for any number.
         progress: Whether to show a progress bar; by default once the work has taken 3 seconds.
     """
     check_known(payoff, PAYOFFS, "payoff", "known")
     describe(orderings)
-    budget = Budget.checked(tolerance, max_samples, random_state, progress)
-    goal = str(target) if isinstance(target, str | Integral) else Adapter(target)
+    budget = Budget.checked(tolerance, max_samples, random_state, n_jobs, progress)
+    place = check_device(device)
+    goal = str(target) if isinstance(target, str | Integral) else Adapter(target, place)
     if isinstance(goal, Adapter):
         features = _predictors_features(goal, rows, features)
     predicted = orderings.target if isinstance(orderings, MarkovBlanket) else None
@@ -104,7 +111,7 @@ def explain(
             if isinstance(aim, Predictor):
                 for column in columns_of(first).values():
                     aim.check_takes_fractions(column)
-            question = Question(table, players, aim, payoff, orderings, budget.tolerance)
+            question = Question(table, players, aim, payoff, orderings, budget.tolerance, place)
             return answer(question, prepared, weights, budget)
 
     if isinstance(model, Posterior):

@@ -9,7 +9,6 @@ import networkx as nx
 from torch import Tensor
 
 from ppshap.errors import check_known
-from ppshap.estimators.enumeration import enumerate_values
 from ppshap.estimators.estimate import Estimate
 from ppshap.estimators.game import Game
 from ppshap.estimators.linear import linear_estimate
@@ -47,7 +46,7 @@ class Method:
     """How one model is explained, or a whole stack of linear ones.
 
     Attributes:
-        source: A game to sample, or a function from row positions to the exact answer.
+        source: A game, or a function from row positions to the answer in closed form.
         ancestors: Which players can affect the target, ``(players,)`` or ``(models, players)``.
         obstacle: Why the model runs one draw at a time, if it does.
         variants: The game at each posterior draw, if there are any.
@@ -116,7 +115,7 @@ def _method(kind: str, payoff: Payoff, orderings: Orderings, ancestors: Tensor) 
         return Method(kind, game, ancestors)
     if game.table is None:
         return Method(f"sampled orderings of {kind} payoffs", game, ancestors)
-    return Method(f"exact {kind}", partial(enumerate_values, payoff, game.table), ancestors)
+    return Method(f"exact {kind}", game, ancestors)
 
 
 def _for_program(simulator: Simulator, question: Question) -> Method:
@@ -138,7 +137,10 @@ def _for_program(simulator: Simulator, question: Question) -> Method:
             kind, payoff = "sampling", Looped(simulator, target, players, circuit, marginal)
         else:
             circuit, graph = circuit.marginal() if marginal else circuit, drawn or trace.graph
-            kind, payoff = "batched sampling", Replayed(simulator, target, players, circuit)
+            kind, payoff = (
+                "batched sampling",
+                Replayed(simulator, target, players, circuit, question.device),
+            )
     elif payoff := DiscreteNetwork.of(simulator, target, players):
         kind, obstacle = "discrete", None
     else:

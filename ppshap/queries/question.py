@@ -26,6 +26,7 @@ class Question:
     payoff: str
     orderings: Any
     tolerance: float
+    device: torch.device
     _numbers: dict[int, Mapping[str, Tensor]] = field(default_factory=dict)
 
     def numbers(self, columns: Mapping[str, Column]) -> Mapping[str, Tensor]:

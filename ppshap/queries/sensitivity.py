@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import interpolate, special
+from scipy import optimize, special
 
 from ppshap.errors import check_known, check_seed
 from ppshap.fitting.scenarios import Scenarios
@@ -94,8 +94,12 @@ def sensitivity(
         _nearest(low + (high - low) * special.expit(found))
         for found in _crossings(points, middle, values[ours], errors[ours])
     )
-    curve = interpolate.CubicSpline(points, np.take(misfits, ours))
-    best = min(*misfits, curve(np.linspace(points[0], points[-1], 20_000)).min())
+    at = int(np.argmin(misfits))
+    around = every[max(at - 1, 0)], every[min(at + 1, len(every) - 1)]
+    refined = optimize.minimize_scalar(
+        lambda own: min(scenarios(own)[1], misfits[at] + 1e9), bounds=around
+    )
+    best = min(misfits[at], refined.fun)
     return Sensitivity(
         correlations=asked,
         values=values[theirs],

@@ -82,7 +82,7 @@ _TWO, _MINUS_ONE = torch.tensor([2.0, -1.0], dtype=torch.float32)
 
 
 def _tanh(x: Tensor, in_place: bool = False) -> Tensor:
-    if x.dtype != torch.float32:
+    if x.dtype != torch.float32 or x.is_cuda:
         return x.tanh_() if in_place else x.tanh()
     # Over twice as fast on some CPUs. It is coarse near zero, which the trial of float32 sees.
     x = (x.mul_(_TWO) if in_place else x * _TWO).sigmoid_()

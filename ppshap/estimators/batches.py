@@ -1,0 +1,91 @@
+"""One batch of draws, which comes out the same in any process and in any order."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ppshap.estimators.gains import by_replicate, draw_gains
+from ppshap.estimators.game import Game, probes
+from ppshap.estimators.tails import bucket_peaks
+from ppshap.noise import Noise, NoiseSequence
+
+
+class Order(NamedTuple):
+    """What to draw.
+
+    Attributes:
+        span: The first draw, and the one after the last.
+        counted: The players whose non-zero gains are to be counted.
+        rough: Whether float32 will do.
+    """
+
+    game: int
+    rows: Tensor
+    span: tuple[int, int]
+    counted: Tensor
+    rough: bool
+    lessons: Tensor
+
+
+class Batch(NamedTuple):
+    """What was drawn, reduced to a size that does not depend on the rows times the draws.
+
+    Attributes:
+        gains: ``(players, rows, replicates, outputs)``.
+        differences: How many gains were not zero, ``(players, rows)``.
+        peaks: The largest norms of a draw's gains, ``(rows, buckets)``.
+        base: The empty coalition, ``(draws, outputs)``.
+        first, rest: The full coalition's first draw, and by replicate the distances from that.
+    """
+
+    gains: Tensor
+    differences: Tensor
+    peaks: Tensor
+    base: Tensor
+    first: Tensor
+    rest: Tensor
+    lessons: Tensor
+
+
+class Games:
+    """Games on shared noise, which keeps that noise from passing for disagreement."""
+
+    def __init__(self, games: Sequence[Game], seed: int) -> None:
+        sizes: dict[Hashable, int] = {}
+        for game in games:
+            for name, size in game.noise_sizes.items():
+                sizes[name] = max(size, sizes.get(name, 0))
+        self.games, self._sequence = games, NoiseSequence(sizes, seed)
+        self._last: dict[tuple[int, int], Noise] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_last": {}}
+
+    def noise(self, span: tuple[int, int]) -> Noise:
+        if span not in self._last:
+            self._last = {span: self._sequence.block(*span)}
+            # Freeing a large block tells glibc to keep smaller ones, not fault them in each time.
+            torch.empty(30 * 2**20, dtype=torch.uint8)
+        return self._last[span]
+
+    def draw(self, order: Order) -> Batch:
+        game, rows, noise = self.games[order.game], order.rows, self.noise(order.span)
+        game.payoff.lessons = order.lessons.clone()
+        base, full = ends = game.payoff.ends(rows, noise)
+        gains = draw_gains(game, rows, noise, ends, order.counted, order.rough)
+        first = full[:, :1].expand(len(rows), -1, -1)
+        parts = (
+            gains.sums,
+            gains.differences,
+            bucket_peaks(gains.sizes, order.span[0]),
+            base.expand(1, noise.draws, -1)[0],
+            first,
+            by_replicate(full - first) if full.shape[1] > 1 else torch.zeros_like(first),
+            game.payoff.lessons,
+        )
+        return Batch(*(part.cpu() for part in parts))
+
+    def probe(self) -> list[Tensor]:
+        return probes(self.games)

@@ -1,0 +1,120 @@
+"""Running tasks through joblib, on workers that see a model as its caller does."""
+
+import io
+import os
+import pickle
+import threading
+import uuid
+import weakref
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+import cloudpickle
+import joblib
+import pyro
+import torch
+from torch import Tensor
+
+from ppshap.programs.isolation import isolated
+from ppshap.tapes.precision import working_precision
+
+Shared = TypeVar("Shared")
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_ATTEMPTS = 4
+_HOST = uuid.uuid4()
+# The caller holds the usual lock while it waits, so threads in its process need their own.
+_TURNS = threading.Lock()
+_opened: dict[uuid.UUID, tuple[Any, Any]] = {}
+
+
+class Workers(Generic[Shared]):
+    """Args:
+    shared: What every task needs. A worker unpacks it once.
+    probe: A quick computation on it, which each worker must reproduce.
+    """
+
+    def __init__(
+        self, shared: Shared, probe: Callable[[Shared], list[Tensor]], n_jobs: int | None
+    ) -> None:
+        self._shared, self._probe, self._n_jobs = shared, probe, n_jobs
+
+    def map(
+        self, function: Callable[[Shared, Task], Result], tasks: Sequence[Task]
+    ) -> Generator[Result, None, None]:
+        """Yield the results in order. Those of a worker that dies are computed again."""
+        if len(tasks) <= 1 or joblib.effective_n_jobs(self._n_jobs) == 1:
+            yield from (function(self._shared, task) for task in tasks)
+            return
+        done = 0
+        for attempt in range(1, _ATTEMPTS + 1):
+            calls = [joblib.delayed(self._parcel.run)(function, task) for task in tasks[done:]]
+            try:
+                for result in joblib.Parallel(self._n_jobs, return_as="generator")(calls):
+                    done += 1
+                    yield result
+                return
+            except BrokenProcessPool:
+                if attempt == _ATTEMPTS:
+                    raise
+
+    @cached_property
+    def _parcel(self) -> "_Parcel":
+        buffer, store = io.BytesIO(), pyro.get_param_store().get_state()
+        try:
+            _Pickler(buffer).dump((self._shared, store))
+        except (TypeError, pickle.PicklingError) as error:
+            raise TypeError(
+                f"The model or the target cannot be sent to workers: {error}. Open such resources "
+                "inside it, or leave n_jobs out."
+            ) from error
+        return _Parcel(
+            uuid.uuid4(),
+            (_HOST, os.getpid()),
+            buffer.getvalue(),
+            self._probe,
+            [own.cpu() for own in self._probe(self._shared)],
+            torch.get_default_dtype(),
+        )
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is weakref.ref:  # as every pyro.param has, to its unconstrained self
+            return (weakref.ref, (value(),)) if value() is not None else (type(None), ())
+        return super().reducer_override(value)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Parcel:
+    key: uuid.UUID
+    sender: tuple[uuid.UUID, int]
+    contents: bytes
+    probe: Callable[[Any], list[Tensor]]
+    expected: list[Tensor]
+    dtype: torch.dtype
+
+    def run(self, function: Callable[[Any, Any], Any], task: Any) -> Any:
+        at_home = self.sender == (_HOST, os.getpid())
+        with _TURNS, nullcontext() if at_home else isolated(0), working_precision(self.dtype):
+            shared, store = _opened.get(self.key) or pickle.loads(self.contents)
+            with pyro.get_param_store().scope(store):
+                if self.key not in _opened:
+                    self._check(shared)
+                    _opened.clear()
+                    _opened[self.key] = shared, store
+                return function(shared, task)
+
+    def _check(self, shared: Any) -> None:
+        for found, expected in zip(self.probe(shared), self.expected, strict=True):
+            if (found.cpu() - expected).abs().max() > 1e-4 * expected.abs().max():
+                raise ValueError(
+                    "The model or the target gives other results in a worker than here. A worker "
+                    "imports modules afresh, and misses any change to their globals. Bind such "
+                    "values with functools.partial, or leave n_jobs out."
+                )
