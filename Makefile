@@ -8,7 +8,7 @@ demo: .venv/.core
 	$(BIN)/python -m examples.epidemic
 
 test: .venv/.dev
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

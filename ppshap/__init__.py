@@ -1,5 +1,8 @@
 """Shapley values that respect causal knowledge, and doubt about it."""
 
+from importlib import import_module
+from typing import Any
+
 from ppshap.errors import ConvergenceError, NotIdentifiedError, SlowModelWarning, ToleranceWarning
 from ppshap.files.reading import read_graph
 from ppshap.graphs.chain import ChainGraph
@@ -46,3 +49,9 @@ __all__ = [
     "sensitivity",
     "shapley",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plots":  # matplotlib is slow to import
+        return import_module("ppshap.plots")
+    raise AttributeError(f"module 'ppshap' has no attribute {name!r}")

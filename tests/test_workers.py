@@ -23,7 +23,6 @@ from tests.generate import as_program
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::ppshap.SlowModelWarning"),
-    pytest.mark.xdist_group("workers"),
 ]
 ROWS = pd.DataFrame({"x": [1.0, -2.0]})
 SETTINGS = {"slope": 1.0}

@@ -53,6 +53,7 @@ def answer(
         edges=edges,
         model_edges=model_edges,
         feature_names=question.players.labels,
+        members=question.players.members,
         output_names=_output_names(target, next(iter(models.values())), shape),
         target=target.name,
         payoff=question.payoff,

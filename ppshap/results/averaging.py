@@ -1,5 +1,6 @@
 """The weighting layer: from each model's replicates to one answer with its errors."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -30,3 +31,20 @@ def averaged_fields(estimate: Estimate, weights: Tensor) -> dict[str, Tensor]:
         "model_base_values": mean(estimate.base, 1),
         "spread_stderr": torch.tensordot(weights, spread.square(), 1).sqrt(),
     }
+
+
+def central_interval(
+    values: np.ndarray, weights: np.ndarray, prob: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return weighted inverse-CDF quantiles along the first axis."""
+    if not 0 < prob <= 1:
+        raise ValueError(f"prob must be above 0 and at most 1, such as 0.9, not {prob!r}.")
+    values, weights = values[weights > 0], weights[weights > 0]
+    order = values.argsort(0)
+    ranked, cumulative = np.take_along_axis(values, order, 0), weights[order].cumsum(0)
+    # The slack keeps rounding in the cumulative sum from deciding a tie.
+    lower, upper = (
+        np.take_along_axis(ranked, (cumulative >= level - 1e-12).argmax(0)[None], 0)[0]
+        for level in ((1 - prob) / 2, (1 + prob) / 2)
+    )
+    return lower, upper

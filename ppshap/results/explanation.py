@@ -1,5 +1,6 @@
 """The result of `ppshap.explain`."""
 
+import operator
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,8 +9,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ppshap.errors import check_known, listing
 from ppshap.graphs.pattern import Edge
 from ppshap.printing import Printed
+from ppshap.results import exports
+from ppshap.results.averaging import central_interval
 from ppshap.results.edges import rank_edges
 
 Array = NDArray[np.float64]
@@ -43,6 +47,7 @@ class Explanation(Printed):
             target, ``(features,)``; NaN if a model's graph cannot be established.
         edges, model_edges: The edges of all the models, and whether each model has each,
             ``(models, edges)``; NaN if its graph cannot be established.
+        members: The sites that each of ``feature_names`` stands for; several for a group.
         num_samples: The draws of noise that each row took; zero when exact.
         payoff, orderings, estimator: How the values were computed.
     """
@@ -68,6 +73,7 @@ class Explanation(Printed):
     edges: list[Edge]
     model_edges: Array
     feature_names: list[Hashable]
+    members: list[list[str]]
     output_names: list[Hashable] | None
     target: str
     payoff: str
@@ -90,29 +96,26 @@ class Explanation(Printed):
         }
         return replace(self, **selected)
 
+    def for_output(self, output: Hashable | None) -> "Explanation":
+        """Select one class or entry of the target, and drop that axis."""
+        if not (last := output_position(self.output_names, output)):
+            return self
+        arrays = ROW_AXES.keys() - {"data", "index", "num_samples"}
+        selected = {name: getattr(self, name)[(..., *last)] for name in arrays}
+        return replace(self, **selected, output_names=None, target=f"{self.target}[{output}]")
+
     def interval(self, prob: float = 0.9) -> tuple[Array, Array]:
         """Return the central ``prob`` interval over models and posterior draws, as (lower, upper).
 
         The ends are weighted inverse-CDF quantiles, after taking out the part of the spread that
         is Monte Carlo error. This is doubt about the model; ``stderr`` is doubt about the sum.
         """
-        if not 0 < prob <= 1:
-            raise ValueError(f"prob must be above 0 and at most 1, such as 0.9, not {prob!r}.")
         if len(self.model_weights) == 1:
             raise ValueError(
                 "An interval shows how models disagree, and there is only one. Explain "
                 "Candidates([...]) or pass posterior_samples. For Monte Carlo error, see stderr."
             )
-        believed = self.model_weights > 0
-        values, weights = self._denoised()[believed], self.model_weights[believed]
-        order = values.argsort(0)
-        ranked, cumulative = np.take_along_axis(values, order, 0), weights[order].cumsum(0)
-        # The slack keeps rounding in the cumulative sum from deciding a tie.
-        lower, upper = (
-            np.take_along_axis(ranked, (cumulative >= level - 1e-12).argmax(0)[None], 0)[0]
-            for level in ((1 - prob) / 2, (1 + prob) / 2)
-        )
-        return lower, upper
+        return central_interval(self._denoised(), self.model_weights, prob)
 
     def _denoised(self) -> Array:
         """Shrink the models towards their average, each by no more than its own error allows."""
@@ -159,6 +162,31 @@ class Explanation(Printed):
         index = line_index(self.index, self.feature_names, self.output_names)
         return pd.DataFrame({name: array.ravel() for name, array in columns.items()}, index)
 
+    def importance(self, prob: float = 0.9) -> pd.DataFrame:
+        """Return one line per feature: the mean size of its values, with the doubt about that."""
+        signs = np.where(self.values < 0, -1, 1)
+        columns = {"value": abs(self.values).mean(0)}
+        if len(self.model_weights) > 1:
+            by_model = (self._denoised() * signs).mean(1)
+            columns["lower"], columns["upper"] = central_interval(
+                by_model, self.model_weights, prob
+            )
+        columns["stderr"] = self.stderr.mean(0)  # a bound, since rows share their noise
+        index = line_index(self.index[:1], self.feature_names, self.output_names).droplevel("row")
+        return pd.DataFrame({name: array.ravel() for name, array in columns.items()}, index)
+
+    def to_shap(self, prob: float = 0.9) -> Any:
+        """Return a ``shap.Explanation``, with `interval` as its bounds if there is one."""
+        return exports.to_shap(self, prob)
+
+    def to_shapiq(self, row: int = 0, output: Hashable | None = None) -> Any:
+        """Return one row's ``shapiq.InteractionValues``."""
+        return exports.to_shapiq(self[operator.index(row)].for_output(output))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()  # arrays come out of a pickle writeable
+
     def _parts(self) -> tuple[str, pd.DataFrame, str]:
         models = len(self.model_weights)
         title = (
@@ -172,6 +200,17 @@ class Explanation(Printed):
             return title, table, f"base {self.base_values[0]:.4g}, full {self.full_values[0]:.4g}"
         table = self.to_frame().rename_axis(columns=lambda name: None)
         return title, table, f"largest stderr {self.stderr.max(initial=0):.2g}"
+
+
+def output_position(names: list[Hashable] | None, output: Hashable | None) -> tuple[int, ...]:
+    """Return the index into the axis of outputs; empty if there is no such axis."""
+    if names is None and output is None:
+        return ()
+    if names is None or output is None:
+        has = f"the outputs {listing(names)}. Choose one as output" if names else "only one output"
+        raise ValueError(f"The target has {has}.")
+    check_known(output, names, "output", "one of the target's")
+    return (names.index(output),)
 
 
 def line_index(

@@ -1,0 +1,120 @@
+"""The causal graph, with the values on it."""
+
+from collections.abc import Hashable
+
+import networkx as nx
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import CenteredNorm
+from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
+from matplotlib.path import Path
+from scipy import interpolate
+
+from ppshap.graphs.pattern import Edge
+from ppshap.plots import style
+from ppshap.plots.layout import layered
+from ppshap.plots.style import INK, PLAIN, number, short
+from ppshap.results.explanation import Explanation
+
+MAX_NODES = 200
+_BOX = np.array([0.62, 0.66])  # a node's width and height, in layers and in places
+_INCHES = np.array([1.75, 0.68])
+
+
+def graph(
+    e: Explanation,
+    row: int | None = None,
+    *,
+    output: Hashable | None = None,
+    min_probability: float = 0.1,
+    ax: Axes | None = None,
+    show: bool = False,
+) -> Axes:
+    """Draw nodes coloured by their values, and edges as dark as they are probable.
+
+    Nodes that are neither features nor the target are dashed. For several rows, the colour is the
+    mean size of the values.
+    """
+    e = style.selected(e, row, output)
+    believed = e.model_weights > 0
+    chances = dict(zip(e.edges, e.model_weights[believed] @ e.model_edges[believed], strict=True))
+    if not chances or np.isnan(list(chances.values())).any():
+        raise ValueError("There is no graph to draw: a model has no edges, or they are not known.")
+    chances = {edge: chance for edge, chance in chances.items() if chance >= min_probability}
+    sizes = e.values[0] if len(e) == 1 else abs(e.values).mean(0)
+    values: dict[Hashable, float] = {
+        name: size for names, size in zip(e.members, sizes, strict=True) for name in names
+    }
+    backbone = _backbone(chances, list(values))
+    places, routes = layered(backbone)
+    points = np.vstack([*places.values(), *routes.values()])
+    low, high = points.min(0) - 0.45, points.max(0) + 0.45
+    width, height = (high - low) * _INCHES * min(1, 16 / ((high - low) * _INCHES).max())
+    ax = style.canvas(ax, max(height, 1.8) + 0.3, max(width, 3) + 1.1)
+    ax.set(xlim=(low[0], high[0]), ylim=(high[1], low[1]))
+    ax.axis("off")
+    inches = np.array(ax.get_window_extent().size) / ax.figure.dpi / (high - low)
+    font = float(np.clip(8.7 * (inches / _INCHES).min(), 3, 10))
+
+    for (a, b), chance in chances.items():
+        route = (
+            routes[a, b]
+            if (a, b) in routes
+            else routes.get((b, a), np.array([places[b], places[a]]))[::-1]
+        )
+        _arrow(
+            ax, route, chance, 0.14 * ((b, a) in chances) * (1 if (a, b) in routes else -1), font
+        )
+    colours = ScalarMappable(CenteredNorm(0, 1.15 * abs(sizes).max() or 1), style.SIGNED)
+    for node, place in places.items():
+        target, value = node == e.target, values.get(node)
+        box = FancyBboxPatch(
+            place - _BOX / 2,
+            _BOX[0],
+            _BOX[1],
+            "round,pad=0,rounding_size=0.04",
+            mutation_aspect=2.5,
+        )
+        box.set(
+            fc="w" if value is None else colours.to_rgba(value),
+            ec=INK,
+            lw=2 if target else 0.8,
+            zorder=2,
+        )
+        box.set_linestyle("--" if value is None and not target else "-")
+        ax.add_patch(box)
+        text = short(node, 14) + ("" if value is None else f"\n{number(value)}")
+        ax.text(place[0], place[1], text, ha="center", va="center", size=font, **PLAIN)
+    key = ax.figure.colorbar(colours, ax=ax, aspect=30, shrink=min(1, 4 / height))
+    key.set_label(style.value_label(e, len(sizes)), size="small", **PLAIN)
+    return style.finish(ax, show)
+
+
+def _backbone(chances: dict[Edge, float], features: list[str]) -> nx.DiGraph:
+    """Return the likeliest edges that make no cycle, which decide the layers."""
+    dag = nx.empty_graph([*features, *(node for edge in chances for node in edge)], nx.DiGraph)
+    if len(dag) > MAX_NODES:
+        raise ValueError(f"The graph has {len(dag):,} nodes; at most {MAX_NODES} can be drawn.")
+    for a, b in sorted(chances, key=lambda edge: -chances[edge]):
+        if (b, a) not in dag.edges:
+            dag.add_edge(*((b, a) if nx.has_path(dag, b, a) else (a, b)))
+    return dag
+
+
+def _arrow(ax: Axes, route: np.ndarray, chance: float, shift: float, font: float) -> None:
+    """Go from one box's side to the other's, and pass the boxes between on the level."""
+    side = np.array([np.sign(route[-1, 0] - route[0, 0]) * _BOX[0] / 2, 0])
+    knots = np.stack([route - side, route + side], 1).reshape(-1, 2)[1:-1]
+    knots[:, 1] += shift
+    # Edges fan out along a box's side, so that their heads stay apart.
+    knots[[0, -1], 1] += 0.16 * np.tanh(knots[[1, -2], 1] - knots[[0, -1], 1])
+    x = np.linspace(knots[0, 0], knots[-1, 0], 12 * len(knots))
+    curve = np.c_[x, interpolate.PchipInterpolator(*knots[knots[:, 0].argsort()].T)(x)]
+    arrow = FancyArrowPatch(path=Path(curve), arrowstyle="-|>", mutation_scale=1.2 * font)
+    width = (0.6 + 0.9 * chance) * (font / 9) ** 0.5
+    arrow.set(color=str(0.8 - 0.7 * min(chance, 1)), lw=width, zorder=chance)
+    ax.add_patch(arrow)
+    if chance < 0.95:
+        plate, middle = {"fc": "w", "ec": "none", "pad": 0.3}, curve[len(curve) * 2 // 5]
+        ax.annotate(f"{chance:.2f}", middle, ha="center", va="center", size=0.75 * font, bbox=plate)
