@@ -1,6 +1,7 @@
 """The causal graph, with the values on it."""
 
 from collections.abc import Hashable
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -43,7 +44,7 @@ def graph(
         raise ValueError("There is no graph to draw: a model has no edges, or they are not known.")
     chances = {edge: chance for edge, chance in chances.items() if chance >= min_probability}
     sizes = e.values[0] if len(e) == 1 else abs(e.values).mean(0)
-    values: dict[Hashable, float] = {
+    values: dict[Any, Any] = {
         name: size for names, size in zip(e.members, sizes, strict=True) for name in names
     }
     backbone = _backbone(chances, list(values))
