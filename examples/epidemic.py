@@ -1,10 +1,11 @@
 """Why was one town's outbreak so large, and another's so small?
 
-Run from the repository's root: ``python -m examples.epidemic``.
+Run from the repository's root: ``python -m examples.epidemic``. It draws ``epidemic.png``.
 """
 
 import time
 
+import matplotlib.pyplot as plt
 import pandas as pd
 
 import ppshap
@@ -31,3 +32,11 @@ print(
     "\nEach value is the number of cases that a feature adds to those of an average town (base)."
     f"\n{explanation.num_samples.sum():,} draws in {seconds:.1f} s."
 )
+
+figure, axes = plt.subplots(2, figsize=(7, 7), layout="constrained", sharex=True)
+for position, ax in enumerate(axes):
+    ppshap.plots.waterfall(explanation, position, ax=ax).set_title(
+        towns.index[position], loc="left"
+    )
+figure.savefig("epidemic.png")
+print("The plot is in epidemic.png.")
