@@ -25,7 +25,7 @@ matplotlib.use("Agg")
 NAMES = ["cost in $ per $_{unit", "_hidden <b>name</b>", "a very long name " * 5]
 NOISE = dict.fromkeys([*NAMES, "u", "$y^$"], 1.0)
 EDGES = {(NAMES[0], NAMES[1]): 1.0, (NAMES[1], "$y^$"): 2.0, ("u", "$y^$"): 1.0}
-STORIES = [LinearSEM(EDGES | extra, NOISE) for extra in ({}, {(NAMES[2], "$y^$"): -4.0})]
+STORIES = [LinearSEM(EDGES | extra, NOISE) for extra in ({}, {(NAMES[2], "$y^$"): -2.0})]
 ROWS = pd.DataFrame([[1.0, 2.0, 1.0], [-1.0, 0.5, 3.0]], columns=NAMES)
 E = explain(
     Candidates(dict(zip(["$a_", "<i>"], STORIES, strict=True)), [3, 1]), ROWS, target="$y^$"
@@ -46,8 +46,8 @@ def texts(ax):
 def test_a_waterfall_runs_from_the_base_to_the_full_value():
     ax = plots.waterfall(E[0], max_display=2)
     steps = [(bar.get_x(), bar.get_width()) for bar in ax.patches]
-    np.testing.assert_allclose(steps, [(0, 3), (3, 1), (4, -1)])
-    assert {"base 0", "full 3", "1 other feature", f"{NAMES[0]} = 1"} <= set(texts(ax))
+    np.testing.assert_allclose(steps, [(0, 3), (3, 1), (4, -0.5)])
+    assert {"base 0", "full 3.5", "1 other feature", f"{NAMES[0]} = 1"} <= set(texts(ax))
     with pytest.raises(ValueError, match="row=0"):
         plots.waterfall(E)
 
@@ -55,8 +55,8 @@ def test_a_waterfall_runs_from_the_base_to_the_full_value():
 def test_bars_have_intervals_and_error_bars():
     ax = plots.bar(E, 0)
     ends = [segment[:, 0] for segment in ax.collections[0].get_segments()]
-    np.testing.assert_allclose(ends, [[3, 3], [1, 1], [-4, 0]])
-    np.testing.assert_allclose([bar.get_width() for bar in plots.bar(E).patches], [2.5, 2, 1])
+    np.testing.assert_allclose(ends, [[3, 3], [1, 1], [-2, 0]])
+    np.testing.assert_allclose([bar.get_width() for bar in plots.bar(E).patches], [2.5, 1, 1])
     e = explain(paper.chain, paper.CHAIN_ROW, target="X3")
     widths = [np.ptp(own[:, 0]) for own in plots.bar(e).collections[0].get_segments()]
     np.testing.assert_allclose(widths, 2 * 1.96 * e.stderr[0])
@@ -64,7 +64,7 @@ def test_bars_have_intervals_and_error_bars():
 
 def test_the_grid_has_each_candidate_and_the_average():
     ax = plots.models(E, 0)
-    np.testing.assert_allclose(ax.images[0].get_array(), [[0, 3, 1], [-4, 3, 1], [-1, 3, 1]])
+    np.testing.assert_allclose(ax.images[0].get_array(), [[3, 0, 1], [3, -2, 1], [3, -0.5, 1]])
     assert {"$a_", "0.75", "0.25", "average"} <= set(texts(ax))
 
 

@@ -130,7 +130,8 @@ def test_what_cannot_be_sent_is_named():
 
 
 ENDLESS = """
-import os, pathlib, sys, pyro, pyro.distributions as dist, ppshap
+import os, pathlib, signal, sys, pyro, pyro.distributions as dist, ppshap
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
 folder = pathlib.Path(sys.argv[1])
 def model():
     (folder / str(os.getpid())).touch()

@@ -80,9 +80,9 @@ class DiscreteNetwork(Exact):
         if largest > 16 * MAX_TABLE:
             raise _NotSmallAndDiscrete
         self.batch = self.batch_draws = max(1, min(2**12, 2**21 // largest))
+        self.relevant = torch.tensor([bool(names) for names in players.members])
         self.task_rows = max(4, 4 * self.batch >> int(self.relevant.sum()))
 
-        self.relevant = torch.tensor([bool(names) for names in players.members])
         self._evidence = [
             (player, self._names.index(name), _matches(self._domains[name], simulator.held[name]))
             for player, names in enumerate(players.members)
