@@ -9,7 +9,9 @@ from scipy import stats
 from torch import tensor
 
 from ppshap import SlowModelWarning, explain
-from ppshap.programs import quantiles
+from ppshap.programs import counts
+from ppshap.programs.gamma import log_gamma_quantile
+from ppshap.tapes.precision import working_precision
 from tests.reference import assert_values, assert_within_error
 
 EYE, ONES = torch.eye(2), torch.ones(2)
@@ -97,16 +99,47 @@ def test_count_quantiles_equal_scipys_from_tiny_to_huge_parameters():
     size, p = 10 ** rng.uniform(-2, 6, len(u)), rng.beta(0.5, 0.5, len(u))
     n = np.floor(size)
     for ours, parameters, expected in [
-        (quantiles.poisson_quantile, [size], stats.poisson.ppf(u, size)),
-        (quantiles.binomial_quantile, [n, p], stats.binom.ppf(u, n, p)),
-        (quantiles.negative_binomial_quantile, [size, p / 2], stats.nbinom.ppf(u, size, 1 - p / 2)),
+        (counts.poisson_quantile, [size], stats.poisson.ppf(u, size)),
+        (counts.binomial_quantile, [n, p], stats.binom.ppf(u, n, p)),
+        (counts.negative_binomial_quantile, [size, p / 2], stats.nbinom.ppf(u, size, 1 - p / 2)),
     ]:
         assert (ours(*map(tensor, [u, *parameters])).numpy() == expected).all()
 
 
 def test_count_quantiles_at_the_edges():
     u = tensor([1e-16, 0.5, 1 - 2e-16], dtype=torch.float64)
-    assert quantiles.poisson_quantile(u, tensor(0.0)).tolist() == [0, 0, 0]
-    assert quantiles.binomial_quantile(u, tensor(7.0), tensor(1.0)).tolist() == [7, 7, 7]
-    assert quantiles.binomial_quantile(u, tensor(7.0), tensor(0.0)).tolist() == [0, 0, 0]
-    assert quantiles.poisson_quantile(u, tensor(torch.nan)).isnan().all()
+    assert counts.poisson_quantile(u, tensor(0.0)).tolist() == [0, 0, 0]
+    assert counts.binomial_quantile(u, tensor(7.0), tensor(1.0)).tolist() == [7, 7, 7]
+    assert counts.binomial_quantile(u, tensor(7.0), tensor(0.0)).tolist() == [0, 0, 0]
+    assert counts.poisson_quantile(u, tensor(torch.nan)).isnan().all()
+
+
+def test_count_quantiles_of_many_draws_with_common_parameters():
+    rng = np.random.default_rng(1)
+    u, mean = rng.random(4000), 10 ** rng.uniform(-1, 3, (25, 1))
+    n, p = np.ceil(2 * mean), rng.random((25, 1))
+    assert (
+        counts.poisson_quantile(tensor(u), tensor(mean)).numpy() == stats.poisson.ppf(u, mean)
+    ).all()
+    ours = counts.binomial_quantile(tensor(u), tensor(n), tensor(p))
+    assert (ours.numpy() == stats.binom.ppf(u, n, p)).all()
+
+
+def test_the_gamma_quantile_is_scipys():
+    rng = np.random.default_rng(0)
+    u, shape = stats.norm.cdf(rng.uniform(-5, 5, 1000)), 10 ** rng.uniform(-1, 5, (100, 1))
+    with working_precision():
+        gaps = (
+            log_gamma_quantile(tensor(u), tensor(shape)) - tensor(stats.gamma.ppf(u, shape)).log()
+        )
+    assert (gaps.abs().numpy() * shape**0.5).max() < 1e-7
+
+
+@pytest.mark.parametrize("family", [dist.Beta, lambda a, b: dist.Dirichlet(torch.stack([a, b]))])
+def test_tiny_concentrations_keep_their_odds(family):
+    def model():
+        a = pyro.sample("a", dist.Uniform(1e-5, 1e-3))
+        pyro.deterministic("y", pyro.sample("x", family(a, 3 * a)).flatten()[0])
+
+    e = explain(model, {"a": 1e-4}, target="y", tolerance=0.2)
+    assert_within_error(e.full_values, 0.25, e.full_stderr)

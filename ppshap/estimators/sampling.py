@@ -18,7 +18,7 @@ from ppshap.estimators.tally import ENOUGH_DIFFERENCES, Tally
 from ppshap.noise import REPLICATES
 from ppshap.programs.workers import Workers
 
-_ROWS_PER_BATCH = 32
+_ROWS_PER_BATCH = 128
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from ppshap.flips.flips import Flips
+from ppshap.flips.rounding import unspoilt
 from ppshap.noise import Noise
 from ppshap.orderings.players import Players
 from ppshap.payoffs.payoff import Flippable
@@ -51,17 +53,16 @@ class Replayed(Simulated, Flippable):
 
         inputs = [slot for x in circuit.switches.values() for slot in (x.mask, x.held)]
         self._varying = varying = set(tape.downstream(inputs, needed))
-        flips = [tape.downstream(masks, causal) for masks in self._masks if masks]
-        kept = set(results).union(*map(tape.reads, flips))
+        owners = {switch: players.owner[name] for name, switch in switches.items()}
+        self._flips = Flips(circuit, owners, varying, {check.slot for check in self._checks})
+        kept = self._flips.kept
         cut = {switch.value for switch in switches.values()}
         self._noise_plan = Plan(tape, needed - varying, kept | tape.reads(varying))
-        self._coalition_plan = Plan(tape, varying, kept)
-        self._flip_plans = [Plan(tape, flip, set(outputs)) for flip in flips]
         self._empty_plan = Plan(tape, varying, set(results))
         self._full_plan = Plan(tape, (tape.upstream(results, cut) & varying) - cut, set(results))
         self._constants = {slot: value for slot, value in tape.constants.items() if slot in needed}
         # Uniform noise keeps its precision, or its tails would be lost.
-        self._rounded = tape.reads([slot for slot in varying if tape.steps[slot].function])
+        self._rounded = tape.reads({slot for slot in varying if tape.steps[slot].function})
         self._rounded -= {slot for slot, _ in circuit.noise.values()}
 
         largest = max(tape.sizes[slot] for slot in needed)
@@ -77,7 +78,6 @@ class Replayed(Simulated, Flippable):
         # Noise and what depends on it alone are kept in float64, for every row.
         static = sum(tape.sizes[slot] for slot in needed - varying)
         self.batch_draws = room * min(self.batch_draws, _KEPT_SIZE // (4 + 4 * static))
-        self._heap_pin: list[Tensor] = []
 
     @property
     def noise_sizes(self) -> dict[Hashable, int]:
@@ -89,40 +89,34 @@ class Replayed(Simulated, Flippable):
         return empty, self._result(self._full_plan(values | held), rows)
 
     def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
-        return self._result(self._coalition_plan(self._inputs(coalitions, rows, noise)), rows)
+        return self._result(self._flips.coalition_plan(self._inputs(coalitions, rows, noise)), rows)
 
     def flips(
         self, coalitions: Tensor, rows: Tensor, noise: Noise, dtype: torch.dtype
     ) -> Iterator[Tensor]:
-        values = self._coalition_plan(self._inputs(coalitions, rows, noise, dtype), dtype)
-        yield self._result(values, rows)
-        # While this late allocation lives, glibc keeps the heap below it for the next batch.
-        self._heap_pin[:] = [torch.empty(len(rows) * noise.draws)]
-        for masks, plan in zip(filter(None, self._masks), self._flip_plans, strict=True):
-            flipped = plan(values | dict.fromkeys(masks, 1 - values[masks[0]]), dtype)
+        values = self._inputs(coalitions, rows, noise, dtype)
+        runs = self._flips(values, coalitions, len(rows), dtype, noise.scratch(self))
+        yield self._result(next(runs), rows)
+        for flipped in runs:
             draws = self.target([flipped[slot] for slot in self.circuit.outputs])
             yield self._checked(draws, rows) if dtype == torch.float64 else draws
 
     def float32_suffices(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
         """Compare every step, since one that rarely reaches the target may still be spoilt."""
+        tape, verdicts = self.circuit.tape, []
+        steps = self._varying.difference(check.slot for check in self._checks)
+        steps = {slot for slot in steps if tape.steps[slot].function and tape.sizes[slot]}
         # A predictor must get its inputs bit for bit.
-        harmless = torch.full(rows.shape, isinstance(self.target, Outcome), device=self.device)
-        if not harmless.any():
-            return harmless.cpu()
-        plan = Plan(self.circuit.tape, self._varying, self._varying)
-        rough, fine = (
-            plan(self._inputs(coalitions, rows, noise, dtype), dtype)
-            for dtype in (torch.float32, torch.float64)
-        )
-        for slot in self._varying.difference(check.slot for check in self._checks):
-            if self.circuit.tape.steps[slot].function and self.circuit.tape.sizes[slot]:
-                exact = fine[slot].double()
-                error = (rough[slot].double() - exact).abs().flatten(1).sum(1)
-                spread = (exact - exact[:, :1]).abs().flatten(1).sum(1)
-                harmless &= error <= 1e-4 * spread
-                if slot in self.circuit.outputs:  # their squares must stay in range too
-                    harmless &= (spread > 1e-9) & (spread < 1e12)
-        return harmless.cpu()
+        if not (steps and isinstance(self.target, Outcome)):
+            return torch.zeros(len(rows), dtype=torch.bool)
+        plan = Plan(tape, self._varying, self._varying)
+        for some in rows.split(max(1, self.batch // (8 * noise.draws))):
+            rough, fine = (
+                plan(self._inputs(coalitions, some, noise, dtype), dtype)
+                for dtype in (torch.float32, torch.float64)
+            )
+            verdicts.append(unspoilt(rough, fine, steps, self.circuit.outputs).expand(len(some)))
+        return torch.cat(verdicts).cpu()
 
     def _on(self, noise: Noise) -> tuple[Values, Tensor]:
         """Return what depends on noise alone, and the empty coalition. All rows share both."""

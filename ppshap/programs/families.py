@@ -12,11 +12,13 @@ from torch.distributions import constraints
 from torch.nn.functional import one_hot
 from torch.overrides import wrap_torch_function
 
-from ppshap.programs import quantiles
+from ppshap.programs import counts, quantiles
+from ppshap.programs.gamma import log_gamma_quantile
 from ppshap.tapes.batching import elementwise
 
 Uniform = Callable[[torch.Size], Tensor]  # fresh noise of a given shape at every call
 Sampler = Callable[[Any, Uniform], Tensor]
+_TINY, _NEARLY_ONE = 2.0**-1022, 1 - 2.0**-53
 
 
 def draw(d: Any, uniform: Uniform) -> Tensor:
@@ -220,17 +222,30 @@ def _categorical(d: Any, uniform: Uniform) -> Tensor:
 
 
 def _dirichlet(d: Any, uniform: Uniform) -> Tensor:
-    gammas = quantiles.gamma_quantile(uniform(d.concentration.shape), d.concentration)
-    return gammas / gammas.sum(-1, keepdim=True)
+    logs = log_gamma_quantile(uniform(d.concentration.shape), d.concentration)
+    return logs.softmax(-1).clamp(_TINY, _NEARLY_ONE)
+
+
+def _beta(d: Any, uniform: Uniform) -> Tensor:
+    first, second = (
+        log_gamma_quantile(uniform(d.batch_shape), own)
+        for own in (d.concentration1, d.concentration0)
+    )
+    return (first - second).sigmoid().clamp(_TINY, _NEARLY_ONE)
+
+
+def _gamma(d: Any, uniform: Uniform) -> Tensor:
+    logs = log_gamma_quantile(uniform(d.batch_shape), d.concentration)
+    return (logs.exp() / d.rate).clamp(min=_TINY)
 
 
 def _multinomial(d: Any, uniform: Uniform) -> Tensor:
-    left, counts = torch.tensor(float(d.total_count)), []
+    left, parts = torch.tensor(float(d.total_count)), []
     remaining = d.probs.flip(-1).cumsum(-1).flip(-1)
     for share in (d.probs / remaining).nan_to_num().unbind(-1):
-        counts.append(quantiles.binomial_quantile(uniform(d.batch_shape), left, share))
-        left = left - counts[-1]
-    return torch.stack(counts, -1)
+        parts.append(counts.binomial_quantile(uniform(d.batch_shape), left, share))
+        left = left - parts[-1]
+    return torch.stack(parts, -1)
 
 
 def _multivariate_normal(d: Any, uniform: Uniform) -> Tensor:
@@ -256,13 +271,11 @@ _SAMPLERS: dict[type, Sampler] = {
     ),
     core.Bernoulli: _quantile(lambda u, p: (u < p).double(), "probs"),
     core.Geometric: _quantile(lambda u, p: (u.log() / (-p).log1p()).floor(), "probs"),
-    core.Poisson: _quantile(quantiles.poisson_quantile, "rate"),
-    core.Binomial: _quantile(quantiles.binomial_quantile, "total_count", "probs"),
-    core.NegativeBinomial: _quantile(quantiles.negative_binomial_quantile, "total_count", "probs"),
-    core.Beta: _quantile(quantiles.beta_quantile, "concentration1", "concentration0"),
-    core.Gamma: _quantile(
-        lambda u, shape, rate: quantiles.gamma_quantile(u, shape) / rate, "concentration", "rate"
-    ),
+    core.Poisson: _quantile(counts.poisson_quantile, "rate"),
+    core.Binomial: _quantile(counts.binomial_quantile, "total_count", "probs"),
+    core.NegativeBinomial: _quantile(counts.negative_binomial_quantile, "total_count", "probs"),
+    core.Beta: _beta,
+    core.Gamma: _gamma,
     core.StudentT: _quantile(
         lambda u, df, loc, scale: loc + scale * quantiles.student_quantile(u, df),
         *("df", "loc", "scale"),
@@ -280,8 +293,8 @@ _SAMPLERS: dict[type, Sampler] = {
     dist.torch_distribution.ExpandedDistribution: _expanded,
     dist.Delta: lambda d, u: d.v.expand(d.shape()),
     dist.Unit: lambda d, u: torch.empty(d.shape()),
-    dist.GammaPoisson: lambda d, u: quantiles.poisson_quantile(u(d.batch_shape), draw(d._gamma, u)),
-    dist.BetaBinomial: lambda d, u: quantiles.binomial_quantile(
+    dist.GammaPoisson: lambda d, u: counts.poisson_quantile(u(d.batch_shape), draw(d._gamma, u)),
+    dist.BetaBinomial: lambda d, u: counts.binomial_quantile(
         u(d.batch_shape), d.total_count, draw(d._beta, u)
     ),
     dist.ZeroInflatedDistribution: lambda d, u: torch.where(

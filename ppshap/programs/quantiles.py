@@ -11,22 +11,36 @@ from torch import Tensor
 from torch.overrides import wrap_torch_function
 
 from ppshap.tapes.batching import elementwise
+from ppshap.tapes.precision import to_working_precision, working_precision
 
 Array = NDArray[np.float64]
+FEW = 512  # up to this many numbers, one call to SciPy is the quickest
+
+
+def one_step(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Make an elementwise function in float64 look to a tape like a single torch operation."""
+
+    @wraps(function)
+    def on_tensors(*tensors: Tensor) -> Tensor:
+        with working_precision():
+            result = function(*(own.detach().double() for own in tensors))
+        return to_working_precision(result)
+
+    vars(on_tensors)["cost"] = 100
+    return elementwise(wrap_torch_function(lambda *tensors: tensors)(on_tensors))
 
 
 def from_numpy(function: Callable[..., Array]) -> Callable[..., Tensor]:
-    """Make a NumPy function look to a tape like a single torch operation."""
+    """Do the same for a function of flat arrays."""
 
     @wraps(function)
     def on_tensors(*tensors: Tensor) -> Tensor:
         broadcast = torch.broadcast_tensors(*tensors)
         with np.errstate(all="ignore"):
-            result = function(*(t.double().flatten().numpy(force=True) for t in broadcast))
-        shaped = torch.tensor(result).view(broadcast[0].shape)
-        return shaped.to(broadcast[0].device, torch.get_default_dtype())
+            result = function(*(own.flatten().numpy(force=True) for own in broadcast))
+        return torch.tensor(result, device=tensors[0].device).view(broadcast[0].shape)
 
-    return elementwise(wrap_torch_function(lambda *tensors: tensors)(on_tensors))
+    return one_step(on_tensors)
 
 
 @elementwise
@@ -41,60 +55,19 @@ def normal_cdf(z: Tensor) -> Tensor:
 
 
 @from_numpy
-def gamma_quantile(u: Array, concentration: Array) -> Array:
-    return np.maximum(special.gammaincinv(concentration, u), np.finfo(np.float64).tiny)
-
-
-@from_numpy
-def beta_quantile(u: Array, alpha: Array, beta: Array) -> Array:
-    limits = np.finfo(np.float64)
-    return special.betaincinv(alpha, beta, u).clip(limits.tiny, 1 - limits.epsneg)
-
-
-@from_numpy
 def student_quantile(u: Array, df: Array) -> Array:
     return special.stdtrit(df, u)
 
 
-@from_numpy
-def poisson_quantile(u: Array, rate: Array) -> Array:
-    guess = _skewed_normal_quantile(u, rate, rate, 1.0)
-    return _least_count(u, guess, lambda k, at: special.pdtr(k, rate[at]))
-
-
-@from_numpy
-def binomial_quantile(u: Array, n: Array, p: Array) -> Array:
-    def cdf(k: Array, at: NDArray[np.intp]) -> Array:
-        return np.where(k < n[at], special.betainc(n[at] - k, k + 1, 1 - p[at]), 1.0)
-
-    guess = _skewed_normal_quantile(u, n * p, n * p * (1 - p), 1 - 2 * p)
-    return _least_count(u, np.minimum(guess, n), cdf)
-
-
-@from_numpy
-def negative_binomial_quantile(u: Array, n: Array, p: Array) -> Array:
-    mean = n * p / (1 - p)
-    guess = _skewed_normal_quantile(u, mean, mean / (1 - p), (1 + p) / (1 - p))
-    return _least_count(u, guess, lambda k, at: special.betainc(n[at], k + 1, 1 - p[at]))
-
-
-def _skewed_normal_quantile(u: Array, mean: Array, variance: Array, skew: Array | float) -> Array:
-    """Guess a count by Cornish-Fisher; ``skew`` is the third cumulant over the second."""
-    z = special.ndtri(u)
-    return np.maximum(np.rint(mean + np.sqrt(variance) * z + skew * (z * z - 1) / 6), 0)
-
-
-def _least_count(u: Array, guess: Array, cdf: Callable[[Array, NDArray[np.intp]], Array]) -> Array:
-    """Return the least count whose cdf reaches ``u``, galloping out from a guess.
-
-    A good guess costs two cdf values, a fifth of the time of SciPy's own quantile functions.
-    """
-    below, above = np.full_like(u, -1.0), np.where(guess < 2.0**52, np.inf, guess)
-    probe, stride = guess.copy(), 1.0
-    while len(at := np.flatnonzero((above - below > 1) & (probe < 2.0**52))):
-        short = cdf(probe[at], at) < u[at]
-        below[at[short]], above[at[~short]] = probe[at[short]], probe[at[~short]]
-        middle = np.floor((below[at] + above[at]) / 2)
-        up, down = np.minimum(probe[at] + stride, middle), np.maximum(probe[at] - stride, middle)
-        probe[at], stride = np.where(short, up, down), 2 * stride
-    return above
+def patched(
+    values: Tensor, wrong: Tensor, function: Callable[..., Tensor], *inputs: Tensor
+) -> Tensor:
+    """Return ``values``, with a slower elementwise ``function`` of ``inputs`` where ``wrong``."""
+    at = wrong.expand_as(values).flatten().nonzero()[:, 0]
+    if not len(at):
+        return values
+    spread = [own.expand_as(values) for own in inputs]
+    # Taking from a broadcast tensor is slow, and worth it only for a few.
+    many = 8 * len(at) > values.numel()
+    slow = function(*(x.flatten().index_select(0, at) if many else x.take(at) for x in spread))
+    return values.contiguous().put_(at, slow.to(values.dtype))

@@ -7,10 +7,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ppshap.tapes.tape import Slot, Step, Tape, identity
+
+# Torch leaves these to a library that is 2 to 13 times slower on some processors.
+_QUICKER_IN_NUMPY = frozenset(["cos", "exp", "log", "sin", "sqrt", "tanh"])
 
 
 def float_step(
@@ -20,8 +24,9 @@ def float_step(
     name = function.__name__
     if name in ("add", "mul") and len(operands) == 2 and not options:
         return _sum(tape, *operands) if name == "add" else _product(tape, *operands)
-    if name == "tanh":
-        return Step(_tanh, operands, {0: partial(_tanh, in_place=True)})
+    if name in _QUICKER_IN_NUMPY and len(operands) == 1 and not options:
+        quick = partial(_by_numpy, function, getattr(np, name))
+        return Step(quick, operands, {0: partial(quick, in_place=True)})
     in_place = getattr(Tensor, f"{name}_", None)
     overwriting = {0: partial(in_place, **options)} if in_place and "inplace" not in options else {}
     return Step(partial(function, **options) if options else function, operands, overwriting)
@@ -48,9 +53,9 @@ def _sum(tape: Tape, a: Slot, b: Slot) -> Step:
                 add, add_ = (partial(f, alpha=weight) for f in (torch.add, Tensor.add_))
             else:
                 add, add_ = (partial(f, value=weight) for f in (torch.addcmul, Tensor.addcmul_))
-            return Step(add, inputs, {0: add_})
+            return Step(add, inputs, {0: add_}, adds=True)
     inputs = _wrapped(tape, a), _wrapped(tape, b)
-    return Step(torch.add, inputs, {0: Tensor.add_, 1: lambda x, y: y.add_(x)})
+    return Step(torch.add, inputs, {0: Tensor.add_, 1: lambda x, y: y.add_(x)}, adds=True)
 
 
 def _factors(tape: Tape, product: Slot) -> tuple[float, list[Slot]]:
@@ -78,12 +83,10 @@ def _wrapped(tape: Tape, slot: Slot) -> Slot:
     return slot if number is None else tape.add_constant(torch.tensor(number, dtype=torch.float64))
 
 
-_TWO, _MINUS_ONE = torch.tensor([2.0, -1.0], dtype=torch.float32)
-
-
-def _tanh(x: Tensor, in_place: bool = False) -> Tensor:
-    if x.dtype != torch.float32 or x.is_cuda:
-        return x.tanh_() if in_place else x.tanh()
-    # Over twice as fast on some CPUs. It is coarse near zero, which the trial of float32 sees.
-    x = (x.mul_(_TWO) if in_place else x * _TWO).sigmoid_()
-    return torch.add(_MINUS_ONE, x, alpha=2, out=x)
+def _by_numpy(function: Any, ufunc: np.ufunc, x: Tensor, in_place: bool = False) -> Tensor:
+    if x.is_cuda or x.requires_grad:
+        return function(x)
+    result = x if in_place else torch.empty_like(x)
+    with np.errstate(all="ignore"):
+        ufunc(x.numpy(), out=result.numpy())
+    return result

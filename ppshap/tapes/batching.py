@@ -71,6 +71,7 @@ class Vectorised:
     function: Callable[..., Any]
     arguments: tuple[tuple[Any, ...], dict[str, Any]]
     writes: bool = False
+    cost = 4
 
     def __call__(self, *inputs: Tensor) -> Any:
         lead = [max(value.shape[axis] for value in inputs) for axis in (0, 1)]

@@ -185,7 +185,7 @@ class Recorder(TorchFunctionMode):
         if all(t.is_floating_point() for t in (result, *args) if isinstance(t, Tensor)):
             step = float_step(self.tape, func, tuple(operands), frozen[1])
         else:
-            step = Step(partial(func, **frozen[1]), tuple(operands))
+            step = Step(partial(func, **frozen[1]) if frozen[1] else func, tuple(operands))
         self.track(result, self.tape.add(step, result.numel()))
 
     def _vectorised(self, result: Any, function: Vectorised, inputs: list[Slot]) -> None:

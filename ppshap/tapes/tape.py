@@ -25,11 +25,13 @@ class Step:
     Attributes:
         overwriting: By position, versions of the function that write their result over that
             input. A step that has any must otherwise return a new tensor.
+        adds: Whether it adds a function of its other inputs to the first.
     """
 
     function: Callable[..., Any] | None = None
     inputs: tuple[Slot, ...] = ()
     overwriting: Mapping[int, Callable[..., Any]] = field(default_factory=dict)
+    adds: bool = False
 
 
 @dataclass
@@ -82,6 +84,11 @@ class Tape:
         """Return the slots in ``among`` that depend on any of the input slots ``inputs``."""
         mask = sum(1 << slot for slot in set(inputs))
         return [slot for slot in among if self.sources[slot] & mask]
+
+    def cost(self, slots: Iterable[Slot]) -> int:
+        """Return about how many additions ``slots`` take as long as, for one row and draw."""
+        steps = ((self.sizes[slot], self.steps[slot].function) for slot in slots)
+        return sum(size * getattr(function, "cost", 1) for size, function in steps)
 
     def reads(self, slots: Collection[Slot]) -> set[Slot]:
         """Return what computing ``slots`` needs from outside them."""

@@ -1,0 +1,1 @@
+"""Replaying a tape with each player of a coalition flipped in or out."""

@@ -1,0 +1,97 @@
+"""Exact quantiles of Poisson, binomial and negative binomial counts, seldom by their slow cdfs.
+
+The three are one family, in which ``skew``, the third cumulant over the second, is 1, below it and
+above it. A Cornish-Fisher expansion settles most draws, and adding up the first masses most others.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from scipy import special
+from torch import Tensor
+
+from ppshap.programs.quantiles import FEW, Array, from_numpy, normal_quantile, one_step, patched
+
+_MASSES = 12
+
+
+@one_step
+def poisson_quantile(u: Tensor, rate: Tensor) -> Tensor:
+    return _quantile(special.pdtr, u, rate, torch.ones_like(u.flatten()[0]), rate)
+
+
+@one_step
+def binomial_quantile(u: Tensor, n: Tensor, p: Tensor) -> Tensor:
+    def cdf(k: Array, n: Array, p: Array) -> Array:
+        return np.where(k < n, special.betainc(n - k, k + 1, 1 - p), 1.0)
+
+    return _quantile(cdf, u, n * p, 1 - 2 * p, n, p)
+
+
+@one_step
+def negative_binomial_quantile(u: Tensor, n: Tensor, p: Tensor) -> Tensor:
+    def cdf(k: Array, n: Array, p: Array) -> Array:
+        return special.betainc(n, k + 1, 1 - p)
+
+    return _quantile(cdf, u, n * p / (1 - p), (1 + p) / (1 - p), n, p)
+
+
+def _quantile(
+    cdf: Callable[..., Array], u: Tensor, mean: Tensor, skew: Tensor, *parameters: Tensor
+) -> Tensor:
+    def search(u: Array, guess: Array, *parameters: Array) -> Array:
+        return _least_count(u, guess, lambda k, at: cdf(k, *(own[at] for own in parameters)))
+
+    z, variance = normal_quantile(u), mean * (1 + skew) / 2
+    spread, squared = variance.sqrt(), z * z
+    second = (skew.square() * (z * (squared - 7) / 144)).sub_(z * (squared - 1) / 48)
+    smooth = mean.addcmul(spread, z).addcmul_(skew, (squared - 1) / 6).addcdiv_(second, spread)
+    guess = smooth.round()
+    # Twice the expansion's next term, which bounds its error wherever this leaves any room.
+    error = (skew.clamp(min=1) ** 3 / variance) * (1 / 20 + squared / 40 + squared**2 / 80)
+    sure = (error < 0.1) & (smooth.sub_(guess).abs_().add_(error) < 0.5 - 1e-6) & (guess > 2)
+    guess = torch.where(error < 1, guess, mean.round()).clamp_(min=0)
+    slowly = from_numpy(search)
+    if guess.numel() > FEW:
+        slowly = partial(_from_zero, slowly)
+        parameters = (mean, skew, *parameters)
+    return patched(guess, ~sure, slowly, u, guess, *parameters)
+
+
+def _from_zero(
+    search: Callable[..., Tensor],
+    u: Tensor,
+    guess: Tensor,
+    mean: Tensor,
+    skew: Tensor,
+    *rest: Tensor,
+) -> Tensor:
+    """Add up the first masses, each of which is (a + b / k) times the one before."""
+    a = (skew - 1) / (skew + 1)
+    first = mean * (1 - a)
+    mass = torch.where(a == 0, -first, first * (-a).log1p() / a).exp()
+    left, count, b = u - mass, torch.zeros_like(u), first - a
+    for k in range(1, _MASSES):
+        if left.amax() <= 0:
+            break
+        count += left.sign().clamp_(min=0)
+        left -= mass.mul_(a.add(b, alpha=1 / k))
+    return patched(count, ~((left <= 0) & (a > -4)), search, u, guess, *rest)
+
+
+def _least_count(u: Array, guess: Array, cdf: Callable[[Array, np.ndarray], Array]) -> Array:
+    """Return the least count whose cdf reaches ``u``, galloping out from a guess.
+
+    A good guess costs two cdf values, a fifth of the time of SciPy's own quantile functions.
+    """
+    below, above = np.full_like(u, -1.0), np.where(guess < 2.0**52, np.inf, guess)
+    probe, stride = guess.copy(), 1.0
+    while len(at := np.flatnonzero((above - below > 1) & (probe < 2.0**52))):
+        short = cdf(probe[at], at) < u[at]
+        below[at[short]], above[at[~short]] = probe[at[short]], probe[at[~short]]
+        middle = np.floor((below[at] + above[at]) / 2)
+        up, down = np.minimum(probe[at] + stride, middle), np.maximum(probe[at] - stride, middle)
+        probe[at], stride = np.where(short, up, down), 2 * stride
+    return above
