@@ -307,7 +307,7 @@ def main():
     parser.add_argument("cases", nargs="*", default=list(CASES))
     warnings.filterwarnings("ignore", module="pydot")
     torch.set_num_threads(1)
-    explain(nonlinear(2)[0].model, pd.Series({"x0": 1.0}), target="y")
+    explain(nonlinear(3)[0].model, pd.Series({"x0": 1.0}), target="y")
     for name in parser.parse_args().cases:
         build, sizes = CASES[name]
         print(name, end="", flush=True)

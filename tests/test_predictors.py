@@ -4,6 +4,8 @@ import lightgbm
 import networkx as nx
 import numpy as np
 import pandas as pd
+import pyro
+import pyro.distributions as dist
 import pytest
 import torch
 import xgboost
@@ -138,3 +140,16 @@ def test_a_booster_that_returns_class_numbers_is_refused():
         explain(Background(X), row, target=labels, payoff="marginal")
     result = explain(Background(X), row, target=probabilities, payoff="marginal")
     np.testing.assert_allclose(result.values[0], marginal(probabilities.inplace_predict), atol=1e-6)
+
+
+def test_a_float32_networks_rounding_is_not_taken_for_noise():
+    def model():
+        pyro.sample("b", dist.Normal(pyro.sample("a", dist.Normal(0.0, 1.0)).sin(), 1.0))
+
+    def rounded(table):  # as a matrix product is, by the size of its batch
+        return table.a * table.b * (1 + 1e-7 * (len(table) % 7))
+
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["a", "b"])
+    e = explain(model, rows, target=rounded)
+    assert len(set(e.num_samples)) > 1 and not e.full_stderr.any()
+    np.testing.assert_allclose(e.full_values, rows.a * rows.b, rtol=1e-6)

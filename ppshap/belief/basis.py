@@ -5,7 +5,8 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 _MOST_CURVES = 30
 
@@ -21,7 +22,7 @@ class Basis(NamedTuple):
         """Return the basis of a number, or of a category's indicators."""
         if len(linear) > 1 or len(np.unique(linear)) == 2:
             return cls(linear[:0], linear[:3])
-        rank = (stats.rankdata(linear[0]) - 0.5) / linear.shape[1]
+        rank = (scipy.stats.rankdata(linear[0]) - 0.5) / linear.shape[1]
         waves = np.cos(np.pi * np.arange(1, _knots(len(rank)) + 1)[:, None] * rank)
         curves = np.vstack([special.ndtri(rank), hinges(linear[0]), waves])
         return cls(curves, np.vstack([linear, waves[:2]]))

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from ppshap.belief.discrete import TableScore
 from ppshap.belief.gaussian import GaussianScore
@@ -99,7 +99,9 @@ class Parameters:
 def _drawn_moments(sample: Sample, rng: np.random.Generator) -> Moments:
     (position, means, stds, correlation), rows = sample.moments, len(sample)
     scatter = (rows - 1) * correlation + 1e-9 * np.eye(len(stds))
-    covariance = np.atleast_2d(stats.invwishart.rvs(rows + len(stds), scatter, random_state=rng))
+    covariance = np.atleast_2d(
+        scipy.stats.invwishart.rvs(rows + len(stds), scatter, random_state=rng)
+    )
     shift = np.linalg.cholesky(covariance / rows) @ rng.normal(size=len(stds))
     scales = covariance.diagonal() ** 0.5
     return Moments(

@@ -37,7 +37,8 @@ class Batch(NamedTuple):
         differences: How many gains were not zero, ``(players, rows)``.
         peaks: The largest norms of a draw's gains, ``(rows, buckets)``.
         base: The empty coalition, ``(draws, outputs)``.
-        first, rest: The full coalition's first draw, and by replicate the distances from that.
+        first, rest: The full coalition's first draw, and by replicate the distances from that;
+            none if no noise reaches it.
     """
 
     gains: Tensor
@@ -50,9 +51,14 @@ class Batch(NamedTuple):
 
 
 class Games:
-    """Games on shared noise, which keeps that noise from passing for disagreement."""
+    """Games on shared noise, which keeps that noise from passing for disagreement.
 
-    def __init__(self, games: Sequence[Game], seed: int) -> None:
+    Args:
+        apart: Whether each has its own stretch of noise instead, which their average gains by.
+    """
+
+    def __init__(self, games: Sequence[Game], seed: int, apart: bool) -> None:
+        self._stride = 2**23 * apart
         sizes: dict[Hashable, int] = {}
         for game in games:
             for name, size in game.noise_sizes.items():
@@ -71,7 +77,8 @@ class Games:
         return self._last[span]
 
     def draw(self, order: Order) -> Batch:
-        game, rows, noise = self.games[order.game], order.rows, self.noise(order.span)
+        start, stop = (end + order.game % 2**10 * self._stride for end in order.span)
+        game, rows, noise = self.games[order.game], order.rows, self.noise((start, stop))
         game.payoff.lessons = order.lessons.clone()
         base, full = ends = game.payoff.ends(rows, noise)
         gains = draw_gains(game, rows, noise, ends, order.counted, order.rough)
@@ -82,7 +89,7 @@ class Games:
             bucket_peaks(gains.sizes, order.span[0]),
             base.expand(1, noise.draws, -1)[0],
             first,
-            by_replicate(full - first) if full.shape[1] > 1 else torch.zeros_like(first),
+            by_replicate(full - first) if full.shape[1] > 1 else first[:, :0],
             game.payoff.lessons,
         )
         return Batch(*(part.cpu() for part in parts))

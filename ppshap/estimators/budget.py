@@ -8,16 +8,24 @@ from typing import Any
 from ppshap.errors import check_seed
 from ppshap.noise import REPLICATES
 
+# An error is harmless beside a much wider posterior: at the default tolerance, 15% of its spread.
+SPREADS = 15
+
 
 @dataclass(frozen=True)
 class Budget:
-    """See `ppshap.explain`."""
+    """See `ppshap.explain`.
+
+    Attributes:
+        drawn: Whether the models are draws of one posterior, which matter only together.
+    """
 
     tolerance: float
     max_samples: int | None
     seed: int
     n_jobs: int | None
     progress: bool | None
+    drawn: bool = False
 
     @classmethod
     def checked(

@@ -27,7 +27,10 @@ def _enumerate_part(games: Sequence[Game], task: tuple[int, Tensor]) -> Estimate
 
 
 def enumerate_values(payoff: Exact, table: Table, rows: Tensor) -> Estimate:
-    base = payoff.exactly(table.coalitions[:, :1], rows[:1])[0, 0]
+    base, (rows, mixing) = (
+        payoff.exactly(table.coalitions[:, :1], rows[:1])[0, 0],
+        payoff.spanning(rows),
+    )
     values = base.new_zeros(len(rows), len(table.weights), len(base))
     full = torch.zeros_like(values[:, 0])
     width = min(payoff.batch_draws, table.weights.shape[1])
@@ -36,4 +39,6 @@ def enumerate_values(payoff: Exact, table: Table, rows: Tensor) -> Estimate:
             worth = payoff.exactly(coalitions, rows[part])
             values[part] += torch.einsum("pc,rco->rpo", weights, worth - base)
             full[part] = worth[:, -1]
+    if mixing is not None:
+        values, full = torch.tensordot(mixing, values, 1), base + mixing @ (full - base)
     return Estimate.exact(values, base, full)

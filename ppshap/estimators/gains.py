@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, pairwise
+from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -11,7 +11,9 @@ from torch import Tensor
 from ppshap.estimators.game import Game
 from ppshap.noise import REPLICATES, Noise
 from ppshap.orderings.stages import Table
-from ppshap.payoffs.payoff import Flippable, Pointwise
+from ppshap.payoffs.payoff import Flippable, Pointwise, arrived
+
+ByPlayer = Iterable[tuple[int, Tensor]]
 
 
 class Gains(NamedTuple):
@@ -43,25 +45,36 @@ def draw_gains(
         counted: The players whose non-zero gains are to be counted.
     """
     payoff = game.payoff
+    few, mixing = payoff.spanning(rows)
+    if mixing is not None:
+        gains = _reduce(_walk(game, few, noise, *payoff.ends(few, noise)), counted)
+        return Gains(
+            torch.einsum("rb,pbko->prko", mixing, gains.sums),
+            gains.sizes.amax(0).expand(len(rows), -1),
+            gains.differences.amax(1, keepdim=True).expand(-1, len(rows)),
+        )
     if game.table is not None and isinstance(payoff, Pointwise):
-        return _reduce(_visit(payoff, game.table, rows, noise, *ends), counted)
-    if not (game.orderings.uniform and isinstance(payoff, Flippable)):
+        return _reduce(enumerate(_visit(payoff, game.table, rows, noise, *ends)), counted)
+    if not isinstance(payoff, Flippable):
         return _reduce(_walk(game, rows, noise, *ends), counted)
+    blocks = game.blocks
     if rough:
         with suppress(ValueError, RuntimeError):
-            gains = _reduce(_flip(payoff, rows, noise, torch.float32), counted)
+            gains = _reduce(_rough(game, payoff, rows, noise), counted)
             if gains.sums.isfinite().all():
                 return gains
-    return _reduce(_flip(payoff, rows, noise, torch.float64), counted)
+    if blocks:
+        return _reduce(_flip(payoff, blocks, rows, noise, torch.float64), counted)
+    return _reduce(_walk(game, rows, noise, *ends), counted)
 
 
 def float32_suffices(game: Game, rows: Tensor, noise: Noise) -> Tensor:
-    """Return the rows in which flips may run in float32, at twice the speed."""
+    """Return the rows that may run in float32, at twice the speed."""
     payoff = game.payoff
     with suppress(ValueError, RuntimeError):
-        if game.orderings.uniform and isinstance(payoff, Flippable):
-            coalitions = _coalitions(len(payoff.relevant), noise)[0]
-            return payoff.float32_suffices(coalitions, rows, noise)
+        if isinstance(payoff, Flippable):
+            players = len(payoff.relevant)
+            return payoff.float32_suffices(_coalitions(players, players, noise)[0], rows, noise)
     return torch.zeros(len(rows), dtype=torch.bool)
 
 
@@ -70,52 +83,85 @@ def by_replicate(draws: Tensor) -> Tensor:
     return draws.unflatten(-2, (-1, REPLICATES)).sum(-3)
 
 
-def _reduce(gains: Iterable[Tensor], counted: Tensor) -> Gains:
+def _reduce(gains: ByPlayer, counted: Tensor) -> Gains:
     """Take in each player's ``(rows, draws, outputs)`` while it is still in the CPU's cache."""
-    sums, squares, counts = [], None, {}
-    for player, (gain, count) in enumerate(zip(gains, counted.tolist(), strict=True)):
-        sums.append(by_replicate(gain))
+    sums, squares, counts, counting = {}, None, {}, counted.tolist()
+    for player, gain in gains:
+        sums[player] = by_replicate(gain)
         squares = gain.square() if squares is None else squares.addcmul_(gain, gain)
-        if count:
+        if counting[player]:
             counts[player] = gain.sign().abs_().amax(-1).sum(-1).long()
     assert squares is not None
     differences = squares.new_zeros(len(sums), len(squares), dtype=torch.int64)
     for player, count in counts.items():
         differences[player] = count
-    return Gains(torch.stack(sums).double(), squares.sum(-1).sqrt_(), differences)
+    in_order = torch.stack([sums[player] for player in range(len(sums))])
+    return Gains(in_order.double(), squares.sum(-1).sqrt_(), differences)
 
 
-def _flip(payoff: Flippable, rows: Tensor, noise: Noise, dtype: torch.dtype) -> Iterator[Tensor]:
+def _rough(game: Game, payoff: Flippable, rows: Tensor, noise: Noise) -> ByPlayer:
+    if game.blocks:
+        return _flip(payoff, game.blocks, rows, noise, torch.float32)
+    # The ends are drawn afresh, or rounding would pass for a gain.
+    order = _order(game, noise)
+    coalitions = arrived(order, len(payoff.relevant))
+    worths = (payoff.worth(own, rows, noise, torch.float32) for own in coalitions)
+    return _steps(game, order, (worth.expand(len(rows), -1, -1) for worth in worths))
+
+
+def _flip(
+    payoff: Flippable, blocks: list[list[int]], rows: Tensor, noise: Noise, dtype: torch.dtype
+) -> ByPlayer:
     """Flip each player in or out. Given a uniform share held, the others are its predecessors."""
     relevant = payoff.relevant.tolist()
-    coalitions, weights = _coalitions(len(relevant), noise.on(payoff.device))
-    draws = payoff.flips(coalitions, rows, noise, dtype)
-    here = next(draws).expand(len(rows), noise.draws, -1)
-    signs = torch.where(coalitions, -weights, weights)[..., None].to(dtype)
-    for matters, sign in zip(relevant, signs, strict=True):
-        yield (next(draws) - here).mul_(sign) if matters else torch.zeros_like(here)
+    earlier = torch.zeros(len(relevant), 1, dtype=torch.bool, device=payoff.device)
+    for block in blocks:
+        drawn, weights = _coalitions(len(relevant), len(block), noise.on(payoff.device))
+        coalitions = earlier.repeat(1, noise.draws)
+        coalitions[block], earlier[block] = drawn[block], True
+        flipped = [player for player in block if relevant[player]]
+        draws = payoff.flips(coalitions, flipped, rows, noise, dtype)
+        here = next(draws).expand(len(rows), noise.draws, -1)
+        signs = torch.where(coalitions, -weights.to(dtype), weights.to(dtype))[..., None]
+        for player in block:
+            matters = relevant[player]
+            yield player, (next(draws) - here).mul_(signs[player]) if matters else 0 * here
 
 
-def _coalitions(players: int, noise: Noise) -> tuple[Tensor, Tensor]:
+def _coalitions(players: int, contending: int, noise: Noise) -> tuple[Tensor, Tensor]:
     """Return a coalition for each draw, and weights that make the share held count as uniform."""
     # Among many players, the long paths that small coalitions leave open are most of the noise.
-    u, power = noise.uniform("share held", 1), 1.3 if players > 12 else 1.0
+    u, power = noise.uniform("share held", 1), 1.3 if contending > 12 else 1.0
     coalitions = noise.uniform("arrivals", players) < u**power
     return coalitions.T.contiguous(), power * u[:, 0] ** (power - 1)
 
 
-def _walk(game: Game, rows: Tensor, noise: Noise, base: Tensor, full: Tensor) -> Tensor:
+def _walk(game: Game, rows: Tensor, noise: Noise, base: Tensor, full: Tensor) -> ByPlayer:
     """Add the players one by one, in a fresh order for each draw."""
-    payoff, draws = game.payoff, torch.arange(noise.draws)
-    gains = base.new_zeros(len(payoff.relevant), noise.draws, len(rows), base.shape[-1])
-    (players,) = payoff.relevant.nonzero(as_tuple=True)
-    if len(players):
-        order = players[game.orderings.sample(noise)[players].argsort(0)]
-        worth = chain([payoff.start(base, rows, noise)], payoff.along(order, rows, noise), [full])
-        for newcomers, (before, after) in zip(order, pairwise(worth), strict=True):
-            gains[newcomers, draws] = (after - before).transpose(0, 1)
-    gains[~game.adding] = 0
-    return gains.transpose(1, 2)
+    payoff, order = game.payoff, _order(game, noise)
+    first = payoff.start(base, rows, noise).expand(len(rows), -1, -1)
+    between = payoff.along(order, rows, noise) if len(order) else ()
+    return _steps(game, order, chain([first], between, [full]))
+
+
+def _order(game: Game, noise: Noise) -> Tensor:
+    (players,) = game.payoff.relevant.nonzero(as_tuple=True)
+    return players[game.orderings.sample(noise)[players].T.argsort(1).T]
+
+
+def _steps(game: Game, order: Tensor, worths: Iterator[Tensor]) -> ByPlayer:
+    """Give each step in worth to the player that arrived."""
+    count, before = order.shape[1], next(worths)
+    gains = before.new_zeros(len(game.adding) * count, len(before), before.shape[-1])
+    places = (order * count + torch.arange(count)).to(gains.device)
+    for place, after in zip(places, worths, strict=False):
+        gains.index_copy_(
+            0, place, (after - before).transpose(0, 1).expand(count, len(gains[0]), -1)
+        )
+        before = after
+    for player, adds in enumerate(game.adding.tolist()):
+        own = gains[player * count : (player + 1) * count].transpose(0, 1)
+        yield player, own if adds else own.zero_()
 
 
 def _visit(

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ppshap.orderings.stages import Orderings, Table
+from ppshap.orderings.stages import Orderings, Table, Uniform
 from ppshap.payoffs.payoff import Exact, Payoff
 
 
@@ -31,6 +31,15 @@ class Game:
         """The players whose value may differ from zero."""
         silent = torch.tensor(list(self.orderings.silent), dtype=torch.long)
         return self.payoff.relevant.index_fill(0, silent, False)
+
+    @cached_property
+    def blocks(self) -> list[list[int]] | None:
+        """The stages, if they are few and each is in uniform order."""
+        stages = [stage for stage in self.orderings.stages if stage.players]
+        few = len(stages) == 1 or 2 * len(stages) <= self.orderings.count
+        if few and not self.orderings.silent and all(isinstance(s, Uniform) for s in stages):
+            return [list(stage.players) for stage in stages]
+        return None
 
     @property
     def noise_sizes(self) -> dict[Hashable, int]:

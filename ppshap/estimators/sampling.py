@@ -10,7 +10,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from ppshap.estimators.batches import Games
-from ppshap.estimators.budget import Budget
+from ppshap.estimators.budget import SPREADS, Budget
 from ppshap.estimators.estimate import Estimate, average, mean, norm, stderr
 from ppshap.estimators.game import Game
 from ppshap.estimators.tails import SUSPICIOUS_DRAWS, refuse_heavy_tails
@@ -52,7 +52,7 @@ class _Run:
         limit = budget.max_samples or min(payoff.max_samples for payoff in payoffs)
         self.limit = limit - limit % REPLICATES
         self._batch = min(payoff.batch for payoff in payoffs)
-        self._games = Games(games, budget.seed)
+        self._games = Games(games, budget.seed, apart=budget.drawn)
         self._workers = Workers(self._games, Games.probe, budget.n_jobs)
         self.bar = tqdm(
             desc="ppshap",
@@ -81,9 +81,10 @@ class _Run:
         filling = self._batch // min(stop - start, self._batch_draws)
         most_rows = max(1, filling, min(_ROWS_PER_BATCH, self._batch // REPLICATES))
         batches = rows.tensor_split(-(-len(rows) // most_rows))
-        step = REPLICATES * max(
-            1, min(self._batch // len(batches[0]), self._batch_draws) // REPLICATES
-        )
+        width = len(batches[0])
+        if (few := max(len(t.payoff.spanning(t.rows[rows])[0]) for t in self.tallies)) < len(rows):
+            batches, width = (rows,), few
+        step = REPLICATES * max(1, min(self._batch // width, self._batch_draws) // REPLICATES)
         spans = [(begin, min(begin + step, stop)) for begin in range(start, stop, step)]
         plan = list(product(spans, enumerate(self.tallies), batches))
         orders = [tally.order(i, own, span, self._games) for span, (i, tally), own in plan]
@@ -102,6 +103,7 @@ def sample(
     run = _Run(games, rows, outputs, budget, watchful=True)
     # The first draws should meet an event of probability 1e-3, however smooth all else looks.
     first = 4096 if budget.tolerance < 0.03 else 1024
+    first //= 8 if budget.drawn and len(games) >= 8 else 1
     patience = max(4096, 4 / budget.tolerance**2) / run.simulations
     # Where nothing at all has happened, cheap draws are worth a longer wait.
     give_up = max(patience, min(game.payoff.max_samples for game in games) / 16)
@@ -113,7 +115,7 @@ def sample(
             run.advance(wanting, first, error / budget.tolerance)
             moved = (run.draws > before).nonzero()[:, 0]
             indices = [tally.tail_index(moved) for tally in run.tallies]
-            tails[:, moved] = torch.stack(indices).amax(0)
+            tails[:, moved] = (torch.mean if budget.drawn else torch.amax)(torch.stack(indices), 0)
             for game, index in zip(games, indices, strict=True):
                 if run.draws[moved[0]] >= run.limit and not game.payoff.bounded:
                     refuse_heavy_tails(index, run.limit)
@@ -123,9 +125,9 @@ def sample(
                 [m if isinstance(m, Estimate) else next(fresh).estimate() for m in models]
             )
             floor = 0.1 * weights[sampled] @ torch.stack([t.base_std() for t in run.tallies])
-            error, scale = _relative_error(estimate.values, weights, floor)
+            error, scale = _relative_error(estimate.values, weights, floor, budget)
             heavy = tails.amax(0) > 0.5
-            quiet, seen = _differences(run)
+            quiet, seen = _differences(run, budget.drawn)
             unfinished = (error > budget.tolerance) | heavy
             unfinished |= quiet & ((run.draws < patience) | (seen < ENOUGH_DIFFERENCES))
             hopeless = quiet & (seen == 0) & (run.draws >= give_up)
@@ -159,20 +161,28 @@ def sample_spread(games: Sequence[Game], rows: Tensor, pooled: Sampled, budget: 
     return estimate
 
 
-def _relative_error(values: Tensor, weights: Tensor, floor: Tensor) -> tuple[Tensor, Tensor]:
+def _relative_error(
+    values: Tensor, weights: Tensor, floor: Tensor, budget: Budget
+) -> tuple[Tensor, Tensor]:
     """Return each row's error, of the average or of a typical model, and the average's scale."""
     pooled = average(values, weights)
     scale = torch.maximum(norm(mean(pooled, 0), 1), floor)
     error = norm(stderr(pooled, 0), 1) / scale
     if len(values) > 1:
         own_scale = torch.maximum(average(norm(mean(values, 1), 2), weights), floor)
+        if budget.drawn:  # only their spread is wanted, and this much noise can be taken out of it
+            spread = average(mean(values - pooled, 1).square().sum(2), weights).sqrt()
+            own_scale = torch.maximum(own_scale, 0.4 * spread / budget.tolerance)
+            error = norm(stderr(pooled, 0), 1) / scale.maximum(SPREADS * spread)
         error = error.fmax(average(norm(stderr(values, 1), 2), weights) / own_scale)
     return error.nan_to_num().amax(-1), scale
 
 
-def _differences(run: _Run) -> tuple[Tensor, Tensor]:
+def _differences(run: _Run, together: bool) -> tuple[Tensor, Tensor]:
     """Return the rows in which some player has made too few differences, and their total number."""
-    counts = torch.cat(
-        [t.differences[t.game.adding & t.payoff.expected_to_matter(t.lessons)] for t in run.tallies]
+    expected = torch.stack(
+        [t.game.adding & t.payoff.expected_to_matter(t.lessons) for t in run.tallies]
     )
+    counts = torch.stack([tally.differences for tally in run.tallies])
+    counts = counts.sum(0)[expected.any(0)] if together else counts[expected]
     return (counts < ENOUGH_DIFFERENCES).any(0), counts.sum(0)

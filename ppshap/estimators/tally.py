@@ -64,9 +64,9 @@ class Tally:
             # Torch's median of an expanded tensor can be NaN.
             self._base_origin = batch.base.contiguous().median(0).values
         self._own_base[rows] += by_replicate(batch.base - self._base_origin)
-        self._full[rows] += batch.rest + draws // REPLICATES * (
-            batch.first - self._full_origin[rows]
-        )
+        if batch.rest.numel():  # else it differs between batches only by a predictor's rounding
+            shift = batch.first - self._full_origin[rows]
+            self._full[rows] += batch.rest + draws // REPLICATES * shift
         if start == self._base_draws:
             self._add_base(start, batch.base)
 

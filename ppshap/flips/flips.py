@@ -21,7 +21,6 @@ class Flips:
 
     Attributes:
         kept: What flips read of a coalition's own run, with the outputs and the checks.
-        coalition_plan: That run.
     """
 
     def __init__(
@@ -35,28 +34,34 @@ class Flips:
             self._masks[player].append(switch.mask)
         self._cones = [tape.downstream(masks, self._causal) for masks in self._masks.values()]
         self.kept = checks.union(outputs, *(tape.reads(set(cone)) for cone in self._cones))
-        self.coalition_plan = Plan(tape, varying, self.kept)
+        self._coalition_plan = Plan(tape, varying, self.kept)
         self._heap_pin: list[Tensor] = []
 
     def __call__(
-        self, known: Values, coalitions: Tensor, rows: int, dtype: torch.dtype, scratch: dict
+        self,
+        known: Values,
+        coalitions: Tensor,
+        players: list[int],
+        rows: int,
+        dtype: torch.dtype,
+        scratch: dict,
     ) -> Iterator[Values]:
-        """Yield the coalitions' outputs and checks, and then the outputs of each flip.
+        """Yield the coalitions' outputs and checks, and then the outputs of each player's flip.
 
         Args:
-            scratch: A place for what serves other rows with the same coalitions.
+            scratch: A place for what serves other rows on the same noise.
         """
         # Sparse sums are rounded differently, so they serve only where float32 will do.
-        if dtype != torch.float64 and not coalitions.is_cuda and self._sparse_is_quicker(rows):
-            return self._sparsely(known, coalitions, rows, dtype, scratch)
-        return self._densely(known, rows * coalitions.shape[1], dtype)
-
-    def _densely(self, known: Values, size: int, dtype: torch.dtype) -> Iterator[Values]:
-        yield (values := self.coalition_plan(known, dtype))
+        may_be_sparse = dtype != torch.float64 and players == list(self._masks)
+        if may_be_sparse and not coalitions.is_cuda and self._sparse_is_quicker(rows):
+            yield from self._sparsely(known, coalitions, rows, dtype, scratch)
+            return
+        yield (values := self._coalition_plan(known, dtype))
         # While this late allocation lives, glibc keeps the heap below it for the next batch.
-        self._heap_pin[:] = [torch.empty(size)]
-        for masks, plan in zip(self._masks.values(), self._plans, strict=True):
-            yield plan(values | dict.fromkeys(masks, 1 - values[masks[0]]), dtype)
+        self._heap_pin[:] = [torch.empty(rows * coalitions.shape[1])]
+        for player in players:
+            masks = self._masks[player]
+            yield self._plans[player](values | dict.fromkeys(masks, 1 - values[masks[0]]), dtype)
 
     def _sparsely(
         self, known: Values, coalitions: Tensor, rows: int, dtype: torch.dtype, scratch: dict
@@ -71,8 +76,9 @@ class Flips:
             yield {output: table.index_select(0, flips[player]).transpose(0, 1)}
 
     @cached_property
-    def _plans(self) -> list[Plan]:
-        return [Plan(self._tape, cone, set(self._outputs)) for cone in self._cones]
+    def _plans(self) -> dict[int, Plan]:
+        cones = zip(self._masks, self._cones, strict=True)
+        return {player: Plan(self._tape, cone, set(self._outputs)) for player, cone in cones}
 
     @cached_property
     def _sparse(self) -> tuple[SparseFlips, Plan]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -97,7 +98,7 @@ class DiscreteNetwork(Exact):
         sizes = [len(self._domains[name]) for name in names]
         if math.prod(sizes) > self._limit:
             raise _NotSmallAndDiscrete
-        indices = torch.unravel_index(torch.arange(math.prod(sizes)), sizes) if names else ()
+        indices = torch.from_numpy(np.indices(sizes).reshape(len(sizes), math.prod(sizes)))
         return names, {n: self._domains[n][i] for n, i in zip(names, indices, strict=True)}
 
     def _factor(self, parents: list[str], variable: int, table: Tensor) -> Factor:

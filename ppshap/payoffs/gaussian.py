@@ -11,7 +11,7 @@ from ppshap.graphs.acyclic import with_ancestors
 from ppshap.models.linear import LinearSEM
 from ppshap.noise import Noise
 from ppshap.orderings.players import Players
-from ppshap.payoffs.payoff import Exact, Payoff
+from ppshap.payoffs.payoff import Affine, Payoff
 from ppshap.payoffs.targets import Predictor, check_finite
 from ppshap.programs.quantiles import normal_quantile
 
@@ -69,13 +69,14 @@ class _Gaussian(Payoff):
         return features, factor, self.sizes[order].cumsum(0)
 
 
-class GaussianOutcome(_Gaussian, Exact):
+class GaussianOutcome(_Gaussian, Affine):
     """E[target | coalition], by regression."""
 
     def __init__(
         self, model: LinearSEM, target: str, players: Players, columns: Mapping[str, Tensor]
     ) -> None:
-        super().__init__(model, players, columns, [target])
+        _Gaussian.__init__(self, model, players, columns, [target])
+        Affine.__init__(self, self.scores)
         self._cross = self.covariance[-1, :-1]
         self.batch = 2**22 // (32 + len(self.names))
 
@@ -83,12 +84,12 @@ class GaussianOutcome(_Gaussian, Exact):
         held = coalitions[self.owners].T
         system = self.correlation * (held[:, :, None] & held[:, None]) + (~held).diag_embed()
         slopes = torch.linalg.solve(system, self._cross * held)
-        return (self.means[-1] + self.scores[rows] @ slopes.T)[..., None]
+        return (self.means[-1] + self.deviations[rows] @ slopes.T)[..., None]
 
     def along(self, order: Tensor, rows: Tensor, noise: Noise) -> Iterator[Tensor]:
         """One factorisation serves a whole ordering: each feature adds its innovation's share."""
         features, factor, ends = self._factorised(order)
-        sides = torch.column_stack([self._cross, self.scores[rows].T])[features]
+        sides = torch.column_stack([self._cross, self.deviations[rows].T])[features]
         solved = solve_triangular(factor, sides, upper=False)
         worth = self.means[-1] + (solved[..., :1] * solved[..., 1:]).cumsum(1)
         draws = torch.arange(noise.draws)

@@ -1,5 +1,6 @@
 """The interventional payoff of linear models, which needs only their means."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from ppshap.graphs.acyclic import with_ancestors
 from ppshap.models.linear import LinearSEM, stacked_matrices
 from ppshap.orderings.players import Players
-from ppshap.payoffs.payoff import Exact
+from ppshap.payoffs.payoff import Affine
 
 
 class LinearSystems:
@@ -67,20 +68,25 @@ def _heights(edges: Tensor, target: int) -> Tensor:
     return heights
 
 
-class LinearEffects(Exact):
+class LinearEffects(Affine):
     """E[target | do(coalition)] in one model, for the orderings and groups with no closed form."""
 
     def __init__(self, system: LinearSystems) -> None:
-        order, self._weights, self._base = system.order[0], system.weights[0], system.means[0, -1]
+        order, weights, self._base = system.order[0], system.weights[0], system.means[0, -1]
+        self._parents = defaultdict[int, list[tuple[int, float]]](list)
+        for node, parent in weights.nonzero().tolist():
+            self._parents[node].append((parent, float(weights[node, parent])))
         self._owners, self.relevant = system.owners[order], system.ancestors[0]
-        self._deviations = system.data[order].T - system.means[0]
+        super().__init__(system.data[order].T - system.means[0])
         self.batch_draws = max(32, 2**21 // len(order))
 
     def exactly(self, coalitions: Tensor, rows: Tensor) -> Tensor:
         held = torch.cat([coalitions, torch.zeros_like(coalitions[:1])])[self._owners]
         reach = torch.zeros(held.shape, dtype=torch.float64)
         reach[-1] = 1
-        for node in reversed(range(len(held))):
-            (parents,) = self._weights[node].nonzero(as_tuple=True)
-            reach[parents] += self._weights[node, parents, None] * (reach[node] * ~held[node])
-        return (self._base + self._deviations[rows] @ (reach * held))[..., None]
+        free = (~held).double()
+        for node, parents in reversed(self._parents.items()):
+            passed = reach[node] * free[node]
+            for parent, weight in parents:
+                reach[parent].add_(passed, alpha=weight)
+        return (self._base + self.deviations[rows] @ (reach * held))[..., None]

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -47,6 +48,10 @@ class Payoff(ABC):
         """Return the relevant players, less any that runs have shown to come too late."""
         return self.relevant
 
+    def spanning(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return the rows to work on, and any matrix that turns their gains into those wanted."""
+        return rows, None
+
     def probe(self) -> Sequence[Tensor]:
         """Return a few quick draws, which any faithful copy of the payoff would reproduce."""
         return self.ends(torch.tensor([0]), NoiseSequence({}, 0).block(0, 4))
@@ -76,25 +81,31 @@ class Pointwise(Payoff):
         return self.worth(everyone & False, rows[:1], noise), self.worth(everyone, rows, noise)
 
     def along(self, order: Tensor, rows: Tensor, noise: Noise) -> Iterator[Tensor]:
-        coalitions = torch.zeros(len(self.relevant), noise.draws, dtype=torch.bool)
-        for newcomers in order[:-1]:
-            coalitions = coalitions.scatter(0, newcomers[None], True)
+        for coalitions in islice(arrived(order, len(self.relevant)), 1, len(order)):
             yield self.worth(coalitions, rows, noise)
+
+
+def arrived(order: Tensor, players: int) -> Iterator[Tensor]:
+    """Yield the empty coalitions, and those after each of the ``(arrivals, draws)``."""
+    yield (coalitions := torch.zeros(players, order.shape[1], dtype=torch.bool))
+    for newcomers in order:
+        yield (coalitions := coalitions.scatter(0, newcomers[None], True))
 
 
 class Flippable(Pointwise):
     """A payoff that evaluates the neighbours of a coalition for less than the price of each."""
 
     @abstractmethod
-    def flips(
-        self, coalitions: Tensor, rows: Tensor, noise: Noise, dtype: torch.dtype
-    ) -> Iterator[Tensor]:
-        """Yield draws for ``coalitions``, then with each relevant player flipped in turn.
+    def worth(
+        self, coalitions: Tensor, rows: Tensor, noise: Noise, dtype: torch.dtype = torch.float64
+    ) -> Tensor:
+        """Below float64, draws may be NaN, and an error may be down to rounding."""
 
-        Args:
-            dtype: The precision to compute in. Below float64, draws may be NaN, and an error may
-                be down to rounding.
-        """
+    @abstractmethod
+    def flips(
+        self, coalitions: Tensor, players: list[int], rows: Tensor, noise: Noise, dtype: torch.dtype
+    ) -> Iterator[Tensor]:
+        """Yield draws for ``coalitions``, then with each of the relevant ``players`` flipped."""
 
     @abstractmethod
     def float32_suffices(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
@@ -123,3 +134,22 @@ class Exact(Pointwise):
     def ends(self, rows: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         everyone = self.relevant[:, None]
         return self.exactly(everyone & False, rows[:1]), self.exactly(everyone, rows)
+
+
+class Affine(Exact):
+    """A payoff that is affine in the row, so that a few rows answer for any number.
+
+    Attributes:
+        deviations: The rows, from their means, and then a basis of such rows.
+    """
+
+    def __init__(self, deviations: Tensor) -> None:
+        scales = deviations.abs().amax(0)
+        self._coordinates = (deviations / scales).nan_to_num()
+        self._basis = len(deviations) + torch.arange(len(scales))
+        self.deviations = torch.cat([deviations, scales.diag()])
+
+    def spanning(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
+        if len(rows) <= len(self._basis) or not len(self._basis):
+            return rows, None
+        return self._basis, self._coordinates[rows]

@@ -58,7 +58,7 @@ class Replayed(Simulated, Flippable):
         kept = self._flips.kept
         cut = {switch.value for switch in switches.values()}
         self._noise_plan = Plan(tape, needed - varying, kept | tape.reads(varying))
-        self._empty_plan = Plan(tape, varying, set(results))
+        self._worth_plan = Plan(tape, varying, set(results))
         self._full_plan = Plan(tape, (tape.upstream(results, cut) & varying) - cut, set(results))
         self._constants = {slot: value for slot, value in tape.constants.items() if slot in needed}
         # Uniform noise keeps its precision, or its tails would be lost.
@@ -88,14 +88,17 @@ class Replayed(Simulated, Flippable):
         held = {x.value: self._held[name][rows, None] for name, x in self._switches.items()}
         return empty, self._result(self._full_plan(values | held), rows)
 
-    def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
-        return self._result(self._flips.coalition_plan(self._inputs(coalitions, rows, noise)), rows)
+    def worth(
+        self, coalitions: Tensor, rows: Tensor, noise: Noise, dtype: torch.dtype = torch.float64
+    ) -> Tensor:
+        values = self._inputs(coalitions, rows, noise, dtype)
+        return self._result(self._worth_plan(values, dtype), rows)
 
     def flips(
-        self, coalitions: Tensor, rows: Tensor, noise: Noise, dtype: torch.dtype
+        self, coalitions: Tensor, players: list[int], rows: Tensor, noise: Noise, dtype: torch.dtype
     ) -> Iterator[Tensor]:
         values = self._inputs(coalitions, rows, noise, dtype)
-        runs = self._flips(values, coalitions, len(rows), dtype, noise.scratch(self))
+        runs = self._flips(values, coalitions, players, len(rows), dtype, noise.scratch(self))
         yield self._result(next(runs), rows)
         for flipped in runs:
             draws = self.target([flipped[slot] for slot in self.circuit.outputs])
@@ -131,7 +134,7 @@ class Replayed(Simulated, Flippable):
             values = self._noise_plan(values)
             for switch in self.circuit.switches.values():
                 values[switch.mask], values[switch.held] = False, None
-            scratch.update(values=values, empty=self._result(self._empty_plan(values), None))
+            scratch.update(values=values, empty=self._result(self._worth_plan(values), None))
         return scratch["values"], scratch["empty"]
 
     def _inputs(

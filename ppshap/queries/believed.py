@@ -10,7 +10,7 @@ from ppshap.belief.posterior import Posterior
 from ppshap.belief.programs import ProgramPosterior
 from ppshap.belief.search import BATCHES
 from ppshap.errors import ToleranceWarning, warn
-from ppshap.estimators.budget import Budget
+from ppshap.estimators.budget import SPREADS, Budget
 from ppshap.estimators.estimate import stderr
 from ppshap.models.candidates import Candidates
 from ppshap.models.informed import Informed
@@ -18,8 +18,6 @@ from ppshap.queries.drawn import most_models, relative_error, with_error
 from ppshap.results.explanation import Explanation
 
 _FIRST_DRAWS = 128
-# An error is harmless beside a much wider posterior: at the default tolerance, 15% of its spread.
-_SPREADS = 15
 
 
 def explain_believed(
@@ -28,10 +26,10 @@ def explain_believed(
     count, tolerance = _FIRST_DRAWS, budget.tolerance
     while True:
         models, batches = posterior.draws(count, budget.seed)
-        e = explain(models, replace(budget, tolerance=tolerance / 2**0.5))
+        e = explain(models, replace(budget, tolerance=tolerance / 2**0.5, drawn=True))
         e = with_error(e, lambda own: _between(batches, models.weights, own))  # noqa: B023
         deviations = np.square(e.model_values - e.values).sum(2)
-        error = relative_error(e, _SPREADS * np.tensordot(e.model_weights, deviations, 1) ** 0.5)
+        error = relative_error(e, SPREADS * np.tensordot(e.model_weights, deviations, 1) ** 0.5)
         wanted = 2 * count * (error / tolerance) ** 2 if error > tolerance else 0
         wanted = max(wanted, posterior.cheap_draws * (e.estimator == "exact linear"))
         wanted = int(min(wanted, most_models(e), 2**16))

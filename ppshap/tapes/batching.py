@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
@@ -20,6 +21,14 @@ _ELEMENTWISE_NAMES = frozenset(
     lgamma log log10 log1p log2 log_sigmoid logaddexp logical_and logical_not logical_or logit lt
     maximum minimum mod mul nan_to_num ne neg or pow rdiv reciprocal relu remainder round rpow rsqrt
     rsub sigmoid sign silu sin sinh softplus sqrt square sub tan tanh true_divide xlogy xor
+    """.split()  # noqa: SIM905
+)
+
+
+# These take the axis to work on next, and so also run on batches if it counts from the end.
+_ALONG_AN_AXIS = frozenset(
+    """
+    all amax amin any cat cumsum flip log_softmax logsumexp mean prod softmax stack sum unsqueeze
     """.split()  # noqa: SIM905
 )
 
@@ -76,8 +85,31 @@ class Vectorised:
     def __call__(self, *inputs: Tensor) -> Any:
         lead = [max(value.shape[axis] for value in inputs) for axis in (0, 1)]
         flat = [value.expand(*lead, *value.shape[2:]).flatten(0, 1) for value in inputs]
-        result = torch.vmap(self._once)(*flat)
+        direct = self._ignores_leading_axes and not (flat[0].dim() == 1 and self._needs_an_axis)
+        result = (self._once if direct else torch.vmap(self._once))(*flat)
         return map_nested(lambda value: to_working_precision(value).unflatten(0, lead), result)
+
+    @cached_property
+    def _ignores_leading_axes(self) -> bool:
+        """Spot the commonest such calls, since ``vmap`` costs 0.1 ms each time."""
+        name, (args, kwargs) = self.function.__name__, self.arguments
+        if self.writes or kwargs or len(args) < 2:
+            return False
+        first, second, *rest = args
+        varies = [isinstance(item, Placeholder) for item in args]
+        if name in ("linear", "bucketize"):
+            return varies[0] and not any(varies[1:])
+        if name == "__getitem__" and varies[0]:
+            index = second if isinstance(second, tuple) else (second,)
+            return index[:1] == (...,) and all(own is None or type(own) is int for own in index[1:])
+        parts = first if isinstance(first, list | tuple) else [first]
+        from_end = name in _ALONG_AN_AXIS and type(second) is int and second < 0 and not rest
+        return from_end and all(isinstance(part, Placeholder) for part in parts)
+
+    @property
+    def _needs_an_axis(self) -> bool:
+        """Torch lets a scalar stand for a last axis, where a batch would give its own."""
+        return self.function.__name__ not in ("bucketize", "stack", "unsqueeze", "__getitem__")
 
     def _once(self, *inputs: Tensor) -> Any:
         def fill(item: Any) -> Any:
