@@ -1,48 +1,171 @@
-"""How often 95% error bars cover the truth, stopping rule included, on nonlinear simulators.
+"""How often 95% error bars cover the truth, stopping rule included, on each path that samples.
 
-The truth is permutation sampling on the NumPy twin, with its own error counted in.
+Every problem is new, and its truth is exact. A value that is exactly zero, with no error, is not
+counted. Problems alternate between a tolerance of 0.05 and the default, unless the path is slow.
 """
 
+import argparse
+import time
+import warnings
+from functools import partial
+from itertools import permutations
+from unittest.mock import patch
+
+import networkx as nx
 import numpy as np
 import pandas as pd
+import torch
+from sklearn.linear_model import LinearRegression
 
 import ppshap
-from benchmarks.workloads import Simulator
+from benchmarks.networks import linear_rows
+from benchmarks.problems import KINDS, Ridge, Thresholds
+from tests import reference
+from tests.generate import random_dag, random_linear, unbatchable
+
+explain = partial(ppshap.explain, progress=False)
 
 
-def twin_values(simulator, row, batches, rng, draws=8192):
-    """Return values and standard errors by permutation sampling on the NumPy twin."""
-    means = []
-    for _ in range(batches):
-        noise, arrival = simulator.noise(draws, rng), rng.random((simulator.n, draws)).argsort(0)
-        worth = [simulator.simulate(arrival < k, row, noise) for k in range(simulator.n + 1)]
-        means.append(np.take_along_axis(np.diff(worth, axis=0), arrival, 0).mean(1))
-    return np.mean(means, 0), np.std(means, 0, ddof=1) / batches**0.5
+def program(kind, seed, payoff="interventional", order=None, predict=False, wrap=None, **options):
+    problem = Thresholds(kind, seed)
+    names, worth = problem.features, partial(problem.worth, payoff)
+    if order == "blocks":
+        options["orderings"] = blocks = [names[::2], names[1::2]]
+        orders = [a + b for a in permutations(blocks[0]) for b in permutations(blocks[1])]
+    elif order == "distal":
+        options["orderings"] = order
+        problem.graph.add_node("h")
+        orders = reference.causal_orderings([problem.graph], names)
+    truth = (
+        reference.over_orderings(worth, names, orders) if order else reference.shapley(worth, names)
+    )
+    model = wrap(problem.model) if wrap else problem.model
+    target = problem.predictor if predict else "y"
+    return explain(model, problem.row, target=target, payoff=payoff, **options), truth
 
 
-def coverage(features, simulators, tolerance, repeats):
-    rng, covered = np.random.default_rng(0), []
-    for seed in range(200, 200 + simulators):
-        simulator = Simulator(features, seed)
-        rows = pd.DataFrame(simulator.rows(1, seed), columns=simulator.features)
-        truth, truth_error = twin_values(simulator, rows.to_numpy()[0], 150, rng)
-        for repeat in range(repeats):
-            e = ppshap.explain(
-                simulator.model,
-                rows,
-                target="y",
-                tolerance=tolerance,
-                random_state=seed * 100 + repeat,
-            )
-            covered += list(abs(e.values[0] - truth) <= 1.96 * np.hypot(e.stderr[0], truth_error))
-    return np.mean(covered), len(covered)
+def sparse(*arguments, **options):
+    with patch("ppshap.flips.flips.Flips._sparse_is_quicker", return_value=True):
+        return program(*arguments, **options)
+
+
+def background(kind, seed, **options):
+    problem, count = Thresholds(kind, seed), 20_000
+    torch.manual_seed(seed)
+    table = pd.DataFrame(problem.rng.normal(size=(count, 4)), columns=problem.order)
+    table["h"] = problem.h.sample((count,)).double().numpy()
+
+    def worth(coalition):
+        return problem.predictor(table.assign(**{n: problem.row[n] for n in coalition})).mean()
+
+    with patch("ppshap.estimators.game.Game.table", None):
+        options |= {"target": problem.predictor, "payoff": "marginal"}
+        e = explain(ppshap.Background(table), problem.row, **options)
+    return e, reference.shapley(worth, problem.features)
+
+
+def linear_problem(seed, nodes, density=0.5):
+    rng = np.random.default_rng(seed)
+    model = random_linear(rng, random_dag(rng, nodes, density))
+    return rng, model, linear_rows(model, 1, seed).iloc[0]
+
+
+def gaussian(kind, seed, **options):
+    rng, model, row = linear_problem(seed, 5)
+    ridge = Ridge(kind, *reference.gaussian_moments(model), rng)
+    e = explain(model, row, target=ridge, payoff="observational", **options)
+    return e, reference.shapley(partial(ridge.worth, row), list(row.index))
+
+
+def exact_payoffs(kind, seed, **options):
+    _, model, row = linear_problem(seed, 7)
+    target, row = row.index[-1], row.iloc[:-1]
+    with patch("ppshap.estimators.game.Game.table", None):
+        e = explain(model, row, target=target, payoff="observational", **options)
+    return e, reference.shapley(reference.gaussian_worth(model, row, target), list(row.index))
+
+
+def chain_graph(kind, seed, **options):
+    """A linear function that ppshap cannot tell for one, against the closed form."""
+    rng, model, row = linear_problem(seed, 5)
+    table, names = linear_rows(model, 200, seed), list(row.index)
+    graph = ppshap.ChainGraph([names[:2], names[2:]], [seed % 4 > 1, seed % 8 > 3])
+    fitted = ppshap.fit(graph, table, mechanisms="linear")
+    f = LinearRegression().fit(table, table @ rng.normal(size=5))
+    e = explain(fitted, row, target=lambda x: f.predict(x), **options)
+    return e, explain(fitted, row, target=f).values[0]
+
+
+def drawn_graphs(kind, seed, **options):
+    _, model, row = linear_problem(seed, 5, 1)
+    fit = partial(
+        ppshap.fit, nx.complete_graph(row.index), linear_rows(model, 200), mechanisms="linear"
+    )
+    with patch("ppshap.queries.fit.MAX_LISTED", 1):
+        e = explain(fit(), row, target=row.index[-1], **options)
+    return e, explain(fit(), row, target=row.index[-1]).values[0]
+
+
+def posterior_draws(kind, seed, **options):
+    """The truth has 16 times the draws. It adds a sixteenth to the variance, which is allowed for."""
+    _, model, row = linear_problem(seed, 4, 0.7)
+    belief = ppshap.posterior(linear_rows(model, 100, seed), mechanisms="linear")
+    e = explain(belief, row, target=row.index[-1], **options)
+    models = belief.draws(16 * belief.cheap_draws, seed + 10**6)[0]
+    truth = explain(models, row, target=row.index[-1]).values[0]
+    return e, e.values[0] + (truth - e.values[0]) / (17 / 16) ** 0.5
+
+
+PATHS = {
+    "flips": (program, KINDS),
+    "sparse flips": (sparse, KINDS),
+    "marginal": (partial(program, payoff="marginal"), KINDS),
+    "blocks": (partial(program, order="blocks"), KINDS),
+    "causal orderings": (partial(program, order="distal"), KINDS),
+    "predictor": (partial(program, predict=True), KINDS),
+    "background": (background, KINDS),
+    "Gaussian conditioning": (gaussian, KINDS),
+    "orderings of exact payoffs": (exact_payoffs, ["linear"]),
+    "chain graph": (chain_graph, ["linear"]),
+    "drawn graphs": (drawn_graphs, ["linear"]),
+    "posterior draws": (posterior_draws, ["linear"]),
+    "sequential Monte Carlo": (partial(program, payoff="observational"), KINDS),
+    "one draw at a time": (partial(program, wrap=unbatchable), KINDS),
+}
+SLOW = {"sequential Monte Carlo": 0.05, "one draw at a time": 0.2}
+
+
+def coverage(path, kind, seeds):
+    errors, refused, warned = [], 0, 0
+    for seed in seeds:
+        tolerance = SLOW.get(path, 0.05 if seed % 2 else 0.01)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", ppshap.ToleranceWarning)
+            try:
+                e, truth = PATHS[path][0](kind, seed, tolerance=tolerance, random_state=seed)
+            except ValueError:
+                refused += 1
+                continue
+        warned += any(own.category is ppshap.ToleranceWarning for own in caught)
+        gaps, rounding = abs(e.values[0] - truth), 1e-6 * abs(truth).max()
+        errors += list((gaps / (e.stderr[0] + rounding))[gaps + e.stderr[0] > rounding])
+    return (
+        f"{np.mean(np.less_equal(errors, 1.96)):.1%} of {len(errors)} bars cover, "
+        f"worst {max(errors):.1f} errors, {warned} warned, {refused} refused"
+    )
 
 
 def main():
-    for features, simulators in ((4, 40), (8, 20), (20, 6)):
-        for tolerance in (0.01, 0.05):
-            share, count = coverage(features, simulators, tolerance, repeats=8)
-            print(f"{features} features, tolerance {tolerance}: {share:.1%} of {count} bars cover")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("paths", nargs="*", default=list(PATHS))
+    parser.add_argument("--seeds", type=int, nargs=2, default=[1000, 1200])
+    parser.add_argument("--kinds", nargs="+", default=[*KINDS, "linear"])
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    for path in options.paths:
+        for kind in (kind for kind in PATHS[path][1] if kind in options.kinds):
+            start, result = time.perf_counter(), coverage(path, kind, range(*options.seeds))
+            print(f"{path}, {kind}: {result}, {time.perf_counter() - start:.0f} s", flush=True)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,6 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 import ppshap
-from benchmarks.calibration import twin_values
 from benchmarks.workloads import Simulator
 
 PEER_ROWS = 24
@@ -111,6 +110,16 @@ def own_cost(simulator, rows, repeats, **options):
 def explain(simulator, rows, **options):
     table = pd.DataFrame(rows, columns=simulator.features)
     return ppshap.explain(simulator.model, table, target="y", progress=False, **options)
+
+
+def twin_values(simulator, row, batches, rng, draws=8192):
+    """Return values and standard errors by permutation sampling on the NumPy twin."""
+    means = []
+    for _ in range(batches):
+        noise, arrival = simulator.noise(draws, rng), rng.random((simulator.n, draws)).argsort(0)
+        worth = [simulator.simulate(arrival < k, row, noise) for k in range(simulator.n + 1)]
+        means.append(np.take_along_axis(np.diff(worth, axis=0), arrival, 0).mean(1))
+    return np.mean(means, 0), np.std(means, 0, ddof=1) / batches**0.5
 
 
 def check_unbiased(simulator, row, reference):
