@@ -76,6 +76,23 @@ def test_the_graph_dashes_hidden_nodes_and_labels_doubtful_edges():
     assert "0.25" in texts(ax)
 
 
+def test_a_posterior_draws_its_edges_without_values():
+    belief = ppshap.posterior(linear_rows(STORIES[0], 500), mechanisms="linear")
+    ax = plots.graph(belief)
+    arrows = sum(isinstance(patch, FancyArrowPatch) for patch in ax.patches)
+    assert arrows == (belief.edge_probabilities >= 0.1).sum().sum() > 0
+    assert "u" in texts(ax) and len(ax.figure.axes) == 1
+
+
+def test_the_graphs_text_fills_its_boxes_in_a_grid():
+    chain = LinearSEM({("rain", "mud"): 1, ("mud", "slips"): 1}, {"rain": 1, "mud": 1, "slips": 1})
+    figure, axes = plt.subplots(2, 2, layout="constrained")
+    ax = plots.graph(explain(chain, {"rain": 1.0}, target="slips"), ax=axes[0, 0])
+    figure.canvas.draw()
+    box = next(p for p in ax.patches if isinstance(p, FancyBboxPatch)).get_window_extent()
+    assert 0.6 < max(text.get_window_extent().width for text in ax.texts) / box.width < 1
+
+
 def test_a_layout_points_right_and_keeps_nodes_apart():
     dag = random_dag(np.random.default_rng(0), 40, 0.1)
     places, routes = layered(dag)

@@ -1,30 +1,35 @@
 """The causal graph, with the values on it."""
 
-from collections.abc import Hashable
+import textwrap
+from collections.abc import Collection, Hashable
 from typing import Any
 
 import networkx as nx
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import CenteredNorm
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
 from matplotlib.path import Path
+from matplotlib.text import Text
+from matplotlib.textpath import TextPath
 from scipy import interpolate
 
 from ppshap.graphs.pattern import Edge
+from ppshap.models.candidates import Candidates
 from ppshap.plots import style
 from ppshap.plots.layout import layered
 from ppshap.plots.style import INK, PLAIN, number, short
 from ppshap.results.explanation import Explanation
 
-MAX_NODES = 200
+MAX_NODES, MAX_EDGES = 200, 1000
 _BOX = np.array([0.62, 0.66])  # a node's width and height, in layers and in places
 _INCHES = np.array([1.75, 0.68])
 
 
 def graph(
-    e: Explanation,
+    e: Explanation | Candidates,
     row: int | None = None,
     *,
     output: Hashable | None = None,
@@ -35,19 +40,24 @@ def graph(
     """Draw nodes coloured by their values, and edges as dark as they are probable.
 
     Nodes that are neither features nor the target are dashed. For several rows, the colour is the
-    mean size of the values.
+    mean size of the values. `Candidates`, such as a posterior, give the edges alone.
     """
-    e = style.selected(e, row, output)
-    believed = e.model_weights > 0
-    chances = dict(zip(e.edges, e.model_weights[believed] @ e.model_edges[believed], strict=True))
-    if not chances or np.isnan(list(chances.values())).any():
-        raise ValueError("There is no graph to draw: a model has no edges, or they are not known.")
-    chances = {edge: chance for edge, chance in chances.items() if chance >= min_probability}
-    sizes = e.values[0] if len(e) == 1 else abs(e.values).mean(0)
-    values: dict[Any, Any] = {
-        name: size for names, size in zip(e.members, sizes, strict=True) for name in names
-    }
-    backbone = _backbone(chances, list(values))
+    values: dict[Any, float] = {}
+    if isinstance(e, Candidates):
+        chances, target, solid = e.edge_probabilities.stack().to_dict(), None, e.nodes
+    else:
+        e = style.selected(e, row, output)
+        believed = e.model_weights > 0
+        shares = e.model_weights[believed] @ e.model_edges[believed]
+        if not e.edges or np.isnan(shares).any():
+            raise ValueError(
+                "There is no graph to draw: a model has no edges, or they are not known."
+            )
+        sizes = e.values[0] if len(e) == 1 else abs(e.values).mean(0)
+        values = {n: size for names, size in zip(e.members, sizes, strict=True) for n in names}
+        chances, target, solid = dict(zip(e.edges, shares, strict=True)), e.target, list(values)
+    chances = {edge: p for edge, p in chances.items() if p > 0 and p >= min_probability}
+    backbone = _backbone(chances, solid)
     places, routes = layered(backbone)
     points = np.vstack([*places.values(), *routes.values()])
     low, high = points.min(0) - 0.45, points.max(0) + 0.45
@@ -55,8 +65,10 @@ def graph(
     ax = style.canvas(ax, max(height, 1.8) + 0.3, max(width, 3) + 1.1)
     ax.set(xlim=(low[0], high[0]), ylim=(high[1], low[1]))
     ax.axis("off")
-    inches = np.array(ax.get_window_extent().size) / ax.figure.dpi / (high - low)
-    font = float(np.clip(8.7 * (inches / _INCHES).min(), 3, 10))
+    labels = {node: textwrap.fill(short(node, 14), 9, break_long_words=False) for node in places}
+    labels |= {node: f"{labels[node]}\n{number(value)}" for node, value in values.items()}
+    lettering = _Lettering(ax, labels.values())
+    font, earlier = lettering.size, len(ax.texts)
 
     for (a, b), chance in chances.items():
         route = (
@@ -67,9 +79,9 @@ def graph(
         _arrow(
             ax, route, chance, 0.14 * ((b, a) in chances) * (1 if (a, b) in routes else -1), font
         )
-    colours = ScalarMappable(CenteredNorm(0, 1.15 * abs(sizes).max() or 1), style.SIGNED)
+    largest = max(map(abs, values.values()), default=0)
+    colours = ScalarMappable(CenteredNorm(0, 1.15 * largest or 1), style.SIGNED)
     for node, place in places.items():
-        target, value = node == e.target, values.get(node)
         box = FancyBboxPatch(
             place - _BOX / 2,
             _BOX[0],
@@ -78,18 +90,45 @@ def graph(
             mutation_aspect=2.5,
         )
         box.set(
-            fc="w" if value is None else colours.to_rgba(value),
+            fc=colours.to_rgba(np.array(values[node])) if node in values else "w",
             ec=INK,
-            lw=2 if target else 0.8,
+            lw=2 if node == target else 0.8,
             zorder=2,
         )
-        box.set_linestyle("--" if value is None and not target else "-")
+        box.set_linestyle("-" if node in solid or node == target else "--")
         ax.add_patch(box)
-        text = short(node, 14) + ("" if value is None else f"\n{number(value)}")
-        ax.text(place[0], place[1], text, ha="center", va="center", size=font, **PLAIN)
-    key = ax.figure.colorbar(colours, ax=ax, aspect=30, shrink=min(1, 4 / height))
-    key.set_label(style.value_label(e, len(sizes)), size="small", **PLAIN)
+        ax.text(place[0], place[1], labels[node], ha="center", va="center", size=font, **PLAIN)
+    lettering.texts = list(ax.texts)[earlier:]
+    if isinstance(e, Explanation):
+        key = ax.figure.colorbar(colours, ax=ax, aspect=30, shrink=min(1, 4 / height))
+        key.set_label(style.value_label(e, len(sizes)), size="small", **PLAIN)
     return style.finish(ax, show)
+
+
+class _Lettering(Artist):
+    """Keeps text as large as the boxes allow. Only at drawing has a layout settled their size."""
+
+    zorder = -1
+
+    def __init__(self, ax: Axes, labels: Collection[str]) -> None:
+        super().__init__()
+        lines = [label.split("\n") for label in labels]
+        widths = (TextPath((0, 0), f"|{x}|".replace("$", "S"), 1) for own in lines for x in own)
+        width = max(np.ptp(np.asarray(path.vertices)[:, 0]) for path in widths)
+        self._ems = np.array([width, 1.35 * max(map(len, lines))])
+        self._ax, self.texts = ax, list[Text]()
+        self.size = self._fitting()
+        self.set_in_layout(False)
+        ax.add_artist(self)
+
+    def _fitting(self) -> float:
+        corners = self._ax.transData.transform(np.outer([0, 1], _BOX)) * 72 / self._ax.figure.dpi
+        return float(np.clip((np.ptp(corners, axis=0) / self._ems).min(), 3, 10))
+
+    def draw(self, renderer: Any) -> None:
+        before, self.size = self.size, self._fitting()
+        for text in self.texts:
+            text.set_fontsize(float(text.get_fontsize()) * self.size / before)
 
 
 def _backbone(chances: dict[Edge, float], features: list[str]) -> nx.DiGraph:
@@ -97,6 +136,11 @@ def _backbone(chances: dict[Edge, float], features: list[str]) -> nx.DiGraph:
     dag = nx.empty_graph([*features, *(node for edge in chances for node in edge)], nx.DiGraph)
     if len(dag) > MAX_NODES:
         raise ValueError(f"The graph has {len(dag):,} nodes; at most {MAX_NODES} can be drawn.")
+    if len(chances) > MAX_EDGES:
+        raise ValueError(
+            f"The graph has {len(chances):,} edges; at most {MAX_EDGES:,} can be drawn. Raise "
+            "min_probability, or use plots.bar."
+        )
     for a, b in sorted(chances, key=lambda edge: -chances[edge]):
         if (b, a) not in dag.edges:
             dag.add_edge(*((b, a) if nx.has_path(dag, b, a) else (a, b)))
