@@ -16,7 +16,7 @@ from y0.graph import NxMixedGraph
 
 from benchmarks.networks import linear_rows
 from models import confounded, paper
-from ppshap import LinearSEM, NotIdentifiedError, explain, fit, posterior, read_graph
+from ppshap import Knowledge, LinearSEM, NotIdentifiedError, explain, fit, posterior, read_graph
 from tests.dags import dag
 from tests.generate import random_dag, random_linear
 from tests.reference import gaussian_moments, subsets
@@ -76,6 +76,24 @@ def test_a_posterior_ties_the_two_stories_and_rejects_a_false_one():
     ]
     np.testing.assert_allclose(*widths, rtol=0.25)
     assert ("U", "X1") in e.edges
+
+
+def test_a_graphs_evidence_does_not_depend_on_the_order_of_its_nodes():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 7)), columns=list("abcdefg"))
+    table["b"] = table.a**2 + 0.3 * table.b
+    graphs = [nx.empty_graph(order, nx.DiGraph) for order in ("abcdefg", "bacdefg", "gfedcba")]
+    for graph in graphs:
+        graph.add_edges_from(["Ua", "Ub"])
+    np.testing.assert_allclose(posterior(table, graphs, hidden=["U"]).weights, 1 / 3)
+
+
+def test_priors_see_a_path_through_a_hidden_node_as_an_edge():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 2)).cumsum(1), columns=[*"ay"])
+    graphs = [nx.DiGraph(edges) for edges in (["ay"], ["aH", "Hy"], ["yH", "Ha"])]
+    for known in ({"tiers": [["a"], ["y"]]}, {"required": [("a", "y")]}):
+        options = {"knowledge": Knowledge(**known), "edge_prior": 0.1}
+        belief = posterior(table, graphs, hidden=["H"], **options)
+        np.testing.assert_allclose(belief.weights, [0.5, 0.5, 0])
 
 
 def test_a_linear_fit_is_the_maximum_of_the_likelihood():

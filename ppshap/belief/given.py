@@ -12,6 +12,7 @@ from ppshap.belief.gaussian import GaussianScore
 from ppshap.belief.score import Score
 from ppshap.fitting.correlated import CorrelatedSystem
 from ppshap.fitting.sample import Sample
+from ppshap.graphs.equivalence import parents_in
 from ppshap.graphs.listed import GraphList
 from ppshap.graphs.projection import Projection
 
@@ -38,6 +39,12 @@ def log_evidences(graphs: GraphList, score: Score, tables: TableScore) -> np.nda
 def measured_families(graphs: GraphList, score: Score) -> list[tuple[int, int]]:
     pillows = [own for graph in _projections(graphs, score) for own in graph.pillows().items()]
     return [(score.position[node], score.mask(own)) for node, own in pillows or graphs.families]
+
+
+def among_measured(graphs: GraphList, score: Score) -> GraphList:
+    """Return the graphs as a prior sees them, with an edge for each path through hidden nodes."""
+    projections = _projections(graphs, score)
+    return GraphList.of(parents_in(own.directed) for own in projections) if projections else graphs
 
 
 def _projections(graphs: GraphList, score: Score) -> list[Projection]:

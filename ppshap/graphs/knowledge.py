@@ -11,7 +11,8 @@ class Knowledge:
     """Constraints on the direction of edges.
 
     Args:
-        tiers: Lists of nodes in order of time. No node causes one in an earlier tier.
+        tiers: Lists of nodes in order of time. No edge runs to an earlier tier. A node in no
+            tier is free, so a path through it still can.
         required, forbidden: ``(cause, effect)`` edges.
     """
 
@@ -42,6 +43,12 @@ class Knowledge:
         return (
             f"Knowledge(tiers={self.tiers}, required={self.required}, forbidden={self.forbidden})"
         )
+
+
+def check_knowledge(knowledge: Any) -> Knowledge:
+    if not isinstance(knowledge, Knowledge | None):
+        raise TypeError(f"knowledge must be a ppshap.Knowledge, not {type(knowledge).__name__}.")
+    return knowledge or Knowledge()
 
 
 def name_lists(groups: Iterable[Any], what: str) -> list[list[str]]:

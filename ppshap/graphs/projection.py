@@ -84,9 +84,14 @@ class Projection:
         return pillows
 
     def all_pillows(self) -> Iterator[Parents]:
-        """Yield `pillows` for each causal order, if a hidden cause makes them differ."""
-        orders = nx.all_topological_sorts(self.directed) if self.confounded.edges else [self.order]
-        return map(self.pillows, orders)
+        """Yield `pillows` for each causal order of the confounded nodes. No other's matters."""
+        tied = sorted(node for node in self.order if self.confounded[node])
+        before = nx.empty_graph(tied, nx.DiGraph)
+        for node in tied:
+            later = nx.descendants(self.directed, node)
+            before.add_edges_from((node, other) for other in tied if other in later)
+        rest = [node for node in self.order if node not in before]
+        return (self.pillows([*order, *rest]) for order in nx.all_topological_sorts(before))
 
     def linear_dimension(self) -> int:
         """Return how many parameters of its linear model the covariance can tell apart."""

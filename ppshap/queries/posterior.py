@@ -1,7 +1,7 @@
 """Weighting causal stories by a table."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from ppshap.belief.discrete import TableScore
 from ppshap.belief.families import Families
 from ppshap.belief.flexible import FlexibleScore
 from ppshap.belief.gaussian import GaussianScore
-from ppshap.belief.given import log_evidences, measured_families
+from ppshap.belief.given import among_measured, log_evidences, measured_families
 from ppshap.belief.parameters import Parameters
 from ppshap.belief.posterior import Posterior
 from ppshap.belief.score import Score
@@ -22,7 +22,7 @@ from ppshap.fitting.sample import Sample
 from ppshap.graphs.acyclic import causal_order
 from ppshap.graphs.chain import ChainGraph
 from ppshap.graphs.equivalence import Parents, as_dag
-from ppshap.graphs.knowledge import Knowledge
+from ppshap.graphs.knowledge import Knowledge, check_knowledge
 from ppshap.graphs.listed import GraphList
 from ppshap.models.candidates import Candidates
 from ppshap.queries.stories import Stories
@@ -71,10 +71,9 @@ def posterior(
     parameters = check_names(parameters, "parameters")
     check_table(data, 3)
     check_mechanisms(mechanisms)
-    if not isinstance(tolerance, Real) or not 1e-3 <= tolerance <= 1 or not max_sweeps >= 1:
+    counts = isinstance(max_sweeps, Integral) and max_sweeps >= 1
+    if not isinstance(tolerance, Real) or not 1e-3 <= tolerance <= 1 or not counts:
         raise ValueError("tolerance must be from 0.001 to 1, and max_sweeps a positive count.")
-    if not isinstance(knowledge, Knowledge | None):
-        raise TypeError(f"knowledge must be a ppshap.Knowledge, not {type(knowledge).__name__}.")
     if programs := _as_programs(candidates, weights):
         if knowledge or predictors or edge_prior is not None or mechanisms != "auto":
             raise ValueError(
@@ -85,7 +84,7 @@ def posterior(
     if parameters:
         raise ValueError("parameters names sites of programs. Graphs' parameters need no names.")
 
-    knowledge = knowledge or Knowledge()
+    knowledge = check_knowledge(knowledge)
     if candidates is None:
         if hidden or weights is not None:
             raise ValueError("hidden and weights need candidates: pass the graphs to compare.")
@@ -119,8 +118,9 @@ def posterior(
         return Posterior(belief, posteriors)
     names, graphs, prior = given
     log_evidence = log_evidences(graphs, score, tables)
-    logits = log_evidence + _log_prior(graphs, prior, knowledge, pd.DataFrame(odds, nodes, nodes))
-    belief = Belief(graphs, special.softmax(logits)[None], "marginal likelihood")
+    seen = among_measured(graphs, score)
+    log_prior = _log_prior(seen, prior, knowledge, pd.DataFrame(odds, nodes, nodes))
+    belief = Belief(graphs, special.softmax(log_evidence + log_prior)[None], "marginal likelihood")
     return Posterior(belief, posteriors, names, log_evidence)
 
 
@@ -204,6 +204,4 @@ def _log_prior(
     ).any():
         raise ValueError("The knowledge rules out every candidate.")
     log_prior = np.log(chances, out=np.full(len(chances), -np.inf), where=allowed)
-    return log_prior + present @ [
-        odds.at[a, b] if a in odds and b in odds else 0.0 for a, b in edges
-    ]
+    return log_prior + present @ [odds.at[edge] for edge in edges]
