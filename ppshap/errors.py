@@ -11,6 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+# What to do about an unknown name that is no slip, by its role.
+_IF_MEANT = {
+    "feature": " To leave a column of rows out, name the others in features=[...].",
+    "graph's node": " If it was not measured, name it in hidden=[...].",
+}
+
 
 class SlowModelWarning(UserWarning):
     """A model runs one draw at a time. The answer is right, but takes far longer."""
@@ -44,13 +50,20 @@ def listing(items: Iterable[Any], most: int = 8) -> str:
 
 
 def check_known(name: Any, known: Collection[Any], role: str, place: str) -> None:
-    """Raise unless ``name`` is among ``known``, and suggest the nearest name."""
+    """Raise unless ``name`` is among ``known``, and suggest a name if one is near."""
     if name in known:
         return
-    by_case = {str(other).casefold(): other for other in known}
-    nearest = difflib.get_close_matches(str(name).casefold(), by_case, n=1, cutoff=0.5)
-    hint = f"Did you mean {by_case[nearest[0]]!r}?" if nearest else f"Choose from {listing(known)}."
-    raise ValueError(f"The {role} {name!r} is not {place}. {hint}")
+    by_case, typed = {str(other).casefold(): other for other in known}, str(name).casefold()
+    near = [n for n in difflib.get_close_matches(typed, by_case, cutoff=0.5) if _is_slip(typed, n)]
+    hint = f"Did you mean {by_case[near[0]]!r}?" if near else f"Choose from {listing(known)}."
+    raise ValueError(f"The {role} {name!r} is not {place}. {hint}{_IF_MEANT.get(role, '')}")
+
+
+def _is_slip(typed: str, name: str) -> bool:
+    """Say whether one is the other cut short, or with a letter in four wrong."""
+    short, long = sorted([typed, name], key=len)
+    shared = sum(b.size for b in difflib.SequenceMatcher(None, typed, name).get_matching_blocks())
+    return long.startswith(short) or len(long) - shared <= max(1, len(long) // 4)
 
 
 def check_unique(names: Iterable[Any], place: str) -> None:
@@ -76,6 +89,7 @@ def check_seed(random_state: Any) -> int:
 
 def check_complete(table: pd.DataFrame, place: str) -> None:
     """Raise if a cell is missing or infinite, naming its column and rows."""
+    table = table.infer_objects()  # or an infinity could hide among objects
     bad = table.isna().to_numpy(copy=True)
     floats = np.flatnonzero([dtype.kind == "f" for dtype in table.dtypes])
     bad[:, floats] |= np.isinf(table.iloc[:, floats].to_numpy(np.float64, na_value=0.0))

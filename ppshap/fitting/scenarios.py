@@ -24,6 +24,8 @@ class Scenarios:
     """
 
     def __init__(self, graph: Parents, pairs: Sequence[Edge], fitter: Fitter) -> None:
+        if constant := sorted(set().union(*pairs) - fitter.sample.varying):
+            raise ValueError(f"{listing(constant)} is constant, so it has no noise to correlate.")
         graph = dict(graph)
         for pair in pairs:
             graph |= {hidden_cause(*pair): frozenset()}

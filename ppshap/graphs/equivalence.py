@@ -201,7 +201,13 @@ def _extension(pattern: Pattern) -> nx.DiGraph:
     if pattern.edges["bidirected"]:
         raise ValueError(
             f"The graph has {listing(shown(pattern.edges['bidirected'], 'bidirected'))}. That is a "
-            "hidden confounder or, from PC, colliders that conflict; no DAG of these nodes has it."
+            "hidden confounder or, from PC, colliders that conflict; no DAG of these nodes has it. "
+            + (
+                f"To keep it, direct {listing(shown(loose, 'undirected'))}; if you are unsure "
+                "how, pass a list with one graph for each way."
+                if (loose := pattern.edges["undirected"])
+                else "To keep it, pass the graph itself in place of its class."
+            )
         )
     order, stuck = _peel(pattern, set(pattern.nodes))
     if stuck:

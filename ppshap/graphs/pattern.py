@@ -47,7 +47,8 @@ class Pattern:
                 pattern.add_by_ends(names[i], names[j], *ends)
         else:
             raise TypeError(
-                f"Expected a networkx graph or a causal-learn result, not {type(graph).__name__}."
+                f"Expected a networkx graph or a causal-learn result, not {type(graph).__name__}. "
+                'Make one from its edges with networkx.DiGraph([("cause", "effect")]).'
             )
         causal_order(pattern.directed_part())
         return pattern

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from ppshap.errors import check_known, listing
+from ppshap.errors import check_known, check_unique, listing
 from ppshap.graphs.equivalence import Parents, parents_in
 from ppshap.graphs.listed import GraphList
 from ppshap.models.background import Background
@@ -61,9 +61,7 @@ class Candidates(Printed):
                 )
         self.names = list(named)
         self.models = list(named.values())
-        if isinstance(weights, pd.Series) and isinstance(models, Mapping):
-            weights = weights.to_dict()
-        self.weights = probabilities(weights, self.names, "candidate")
+        self.weights = probabilities(by_name(weights, models), self.names, "candidate")
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -135,6 +133,14 @@ class DrawnCandidates(Candidates):
 
     def _parts(self) -> tuple[str, pd.DataFrame, str]:
         return f"Candidates drawn from {self.size:,} graphs", self._likely_edges(), ""
+
+
+def by_name(weights: Any, items: Any) -> Any:
+    """Return a Series as a mapping, if the items that it weighs have names to match it by."""
+    if isinstance(weights, pd.Series) and isinstance(items, Mapping):
+        check_unique(weights.index, "weights")
+        return weights.to_dict()
+    return weights
 
 
 def probabilities(weights: Any, names: list[Hashable], kind: str) -> NDArray[np.float64]:

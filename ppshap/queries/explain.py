@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
+import networkx as nx
 import pandas as pd
 import torch
 from torch import Tensor
@@ -82,6 +83,8 @@ def explain(
             result is the same for any number.
         progress: Whether to show a progress bar; by default once the work has taken 3 seconds.
     """
+    if isinstance(model, nx.Graph):
+        raise TypeError("A graph has no mechanisms yet. Pass ppshap.fit(graph, table).")
     check_known(payoff, PAYOFFS, "payoff", "known")
     describe(orderings)
     budget = Budget.checked(tolerance, max_samples, random_state, n_jobs, progress)

@@ -31,7 +31,7 @@ def feature_labels(
         wanted, names = [str(feature) for feature in features], dict.fromkeys(map(str, labels))
         check_unique(wanted, "features")
         for name in wanted:
-            check_known(name, names, "feature", "a column of rows")
+            check_known(name, names, "required feature", "a column of rows")
         labels = [label for label in labels if str(label) in set(wanted)]
     labels = [label for label in labels if str(label) != target]
     check_unique([str(label) for label in labels], "rows")

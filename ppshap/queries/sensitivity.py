@@ -1,5 +1,6 @@
 """How strong an unmeasured confounder must be to change the story."""
 
+import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import compress
 from numbers import Integral
@@ -55,6 +56,8 @@ def sensitivity(
     check_mechanisms(mechanisms)
     if "payoff" in options:
         raise TypeError("sensitivity is about the interventional payoff, and takes no other.")
+    if "posterior_samples" in options:
+        raise TypeError("sensitivity fits its own parameters, and takes no posterior_samples.")
     stories = Stories.read(graph, check_table(data, 3), None, hidden)
     if not stories.single or not isinstance(dag := stories.named[None], dict):
         raise ValueError("sensitivity needs one DAG. Direct its edges, or sweep each candidate.")
@@ -82,7 +85,11 @@ def sensitivity(
     models, misfits = zip(*map(scenarios, every.tolist()), strict=True)
     fitted = np.isfinite(misfits)
     candidates = Candidates(compress(models, fitted))
-    e = explain(candidates, rows, target=target, random_state=random_state, **options)
+    try:
+        e = explain(candidates, rows, target=target, random_state=random_state, **options)
+    except (TypeError, ValueError) as error:  # the user gave one graph, and knows no candidates
+        error.args = (re.sub(r"^In candidate \d+: ", "", str(error)),)
+        raise
     values, errors = np.full((2, len(every), *e.values.shape), np.nan)
     values[fitted], errors[fitted] = e.model_values, e.model_stderr
 

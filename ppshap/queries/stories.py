@@ -16,7 +16,7 @@ from ppshap.graphs.chain import ChainGraph
 from ppshap.graphs.equivalence import EquivalenceClass, Parents, parents_in
 from ppshap.graphs.knowledge import Knowledge
 from ppshap.graphs.pattern import Pattern, causal_learn_graph
-from ppshap.models.candidates import Offer, probabilities
+from ppshap.models.candidates import Offer, by_name, probabilities
 
 Story = Parents | ChainGraph | EquivalenceClass
 
@@ -53,7 +53,8 @@ class Stories:
                 raise ValueError(
                     "A ChainGraph has no hidden nodes. Mark a component as confounded."
                 )
-        return cls(stories, probabilities(weights, list(stories), "graph"), marked.union(declared))
+        chances = probabilities(by_name(weights, graphs), list(stories), "graph")
+        return cls(stories, chances, marked.union(declared))
 
     @property
     def single(self) -> bool:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ppshap.errors import check_complete, check_known, check_unique, listing
 from ppshap.graphs.equivalence import EquivalenceClass
-from ppshap.graphs.knowledge import Knowledge
+from ppshap.graphs.knowledge import Knowledge, check_knowledge
 from ppshap.graphs.pattern import Pattern, causal_learn_graph
 from ppshap.graphs.pearl_verma import edge_frequencies, ordering_graph
 from ppshap.graphs.separation import Dependence, Separation
@@ -32,7 +32,7 @@ def equivalence_class(graph: Any, knowledge: Knowledge | None = None) -> Equival
         raise ValueError(
             f"A class needs every node measured, but {listing(pattern.latent)} is latent."
         )
-    return EquivalenceClass(pattern, knowledge or Knowledge())
+    return EquivalenceClass(pattern, check_knowledge(knowledge))
 
 
 def markov_blanket(graph_or_data: Any, target: Hashable, *, alpha: float = 0.01) -> MarkovBlanket:
@@ -113,7 +113,7 @@ def _dependence(source: Any, alpha: float) -> Dependence:
         return Separation(next(_dags(source, all_needed=False)))
     check_unique([str(label) for label in source], "The table")
     check_complete(source, "row")
-    return Tested(source.rename(columns=str), alpha)
+    return Tested(source.rename(columns=str).infer_objects(), alpha)
 
 
 def _dags(source: Any, all_needed: bool = True) -> Iterator[nx.DiGraph]:

@@ -73,7 +73,7 @@ def _regressors(mechanisms: Any, sample: Sample) -> dict[str, Any]:
 def as_sample(table: pd.DataFrame, nodes: Sequence[str], only_linear: bool) -> Sample:
     labels = {str(label): label for label in table.columns}
     for node in nodes:
-        check_known(node, labels, "node", "a column of the table")
+        check_known(node, labels, "graph's node", "a column of the table")
     check_unique([str(label) for label in table.columns if str(label) in set(nodes)], "The table")
     if not nodes:
         raise ValueError("The graph has no nodes.")

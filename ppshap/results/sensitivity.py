@@ -57,13 +57,15 @@ class Sensitivity(Printed):
         """Return the scenarios, named by correlation, to average a belief over them.
 
         Args:
-            weights: One for each scenario, or a function of the correlations such as a density.
-                By default they are equal, and zero where `ruled_out`.
+            weights: One for each scenario, in order or by correlation; or a function of the
+                correlations, such as a density. By default equal, and zero where `ruled_out`.
         """
         weights = weights(self.correlations) if callable(weights) else weights
         if weights is None and self.ruled_out.all():
             raise ValueError("The data rule out every scenario. Sweep other correlations.")
         names = self.correlations.tolist()
+        if isinstance(weights, pd.Series) and weights.index.dtype.kind == "f":
+            weights = weights.to_dict()
         chances = probabilities(~self.ruled_out if weights is None else weights, names, "scenario")
         kept = [i for i, model in enumerate(self.models) if model]
         return Candidates({names[i]: self.models[i] for i in kept}, chances[kept])
