@@ -14,6 +14,9 @@ from ppshap.errors import listing
 from ppshap.fitting.sample import Sample
 from ppshap.models.mechanisms import Equation
 
+MAX_COLUMNS = 4000
+_MEMORY = 2**24  # numbers in the matrices of one batch
+
 
 class GaussianScore(JointScore):
     """Args:
@@ -22,6 +25,11 @@ class GaussianScore(JointScore):
 
     def __init__(self, sample: Sample, blocks: Mapping[str, np.ndarray] | None = None) -> None:
         super().__init__(sample)
+        if (width := sum(max((1, *c.output_shape)) for c in sample.columns.values())) > MAX_COLUMNS:
+            raise ValueError(
+                f"With one for each category, the table has {width:,} columns, and the limit is "
+                f"{MAX_COLUMNS:,}. Merge categories, or drop columns."
+            )
         blocks = blocks or {node: linear_columns(sample, node) for node in self.nodes}
         owners = np.repeat(np.arange(len(blocks)), [own.shape[1] for own in blocks.values()])
         self._columns = [np.flatnonzero(owners == i).tolist() for i in range(len(blocks))]
@@ -56,7 +64,10 @@ class GaussianScore(JointScore):
             freedom = (width := index.shape[1]) + 2
             constant = special.multigammaln([(rows + freedom) / 2, freedom / 2], width) @ [1, -1]
             constant -= width / 2 * (rows * np.log(np.pi) + np.log(rows + 1))
-            volume = np.linalg.slogdet(self._scatter[index[:, :, None], index[:, None]])[1]
+            batches = np.array_split(index, 1 + len(index) * width**2 // _MEMORY)
+            volume = np.concatenate(
+                [np.linalg.slogdet(self._scatter[i[:, :, None], i[:, None]])[1] for i in batches]
+            )
             prior_volume = np.log(self._prior)[index].sum(1)
             evidence[group] = constant + (freedom * prior_volume - (rows + freedom) * volume) / 2
         return evidence.tolist()

@@ -19,6 +19,7 @@ from ppshap.inference.smc import IMPOSSIBLE
 
 MAX_LISTED, MAX_EXACT, MAX_NODES = 5, 15, 100
 BATCHES = 16  # of independent draws; one for each chain
+_MOST_DRAWS = 2**18  # enough for the least tolerance, 0.001
 _SWEEPS = 10  # between checks
 _MISSED = 0.002  # the share of draws that may go to families only just listed
 
@@ -88,7 +89,7 @@ def _exact_draws(families: Families, tolerance: float, seed: int) -> np.ndarray:
         fresh = len(families.listed)
         families.grow(graphs)
     # These cost little more for being many, so they aim at a third of the error.
-    each = math.ceil((1.5 / tolerance) ** 2 / BATCHES)
+    each = math.ceil(min((1.5 / tolerance) ** 2, _MOST_DRAWS) / BATCHES)
     return draw(BATCHES * each).reshape(BATCHES, each, -1)
 
 

@@ -24,6 +24,8 @@ from ppshap.models.structural import StructuralModel
 from ppshap.noise import seeded_generator
 from ppshap.tapes.precision import working_precision
 
+_KEPT_CELLS = 2**25  # in all the resamples that are kept
+
 
 class Fitter:
     """Fits graphs to one table, or to its bootstrap resamples, which are numbered from 1.
@@ -71,6 +73,8 @@ class Fitter:
                 drawn = whole.take(torch.randint(len(whole), (len(whole),), generator=generator))
                 if drawn.varying == whole.varying:
                     break
+            if len(self._samples) > max(1, _KEPT_CELLS // (len(whole) * len(whole.columns))):
+                self._samples.popitem()  # it can be drawn again
             self._samples[resample] = drawn
         return self._samples[resample]
 

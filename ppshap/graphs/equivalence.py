@@ -21,6 +21,7 @@ from ppshap.graphs.knowledge import Knowledge
 from ppshap.graphs.pattern import Edge, Pattern, shown
 
 MAX_PARTS = 20_000
+MAX_SAMPLED = 2_000_000  # nodes, in all the graphs of one sample
 
 Parents = dict[str, frozenset[str]]
 _Part = frozenset[str]
@@ -86,6 +87,8 @@ class EquivalenceClass:
 
     def sample(self, count: int, random_state: int | None = 0) -> list[nx.DiGraph]:
         """Return ``count`` DAGs, each drawn uniformly."""
+        if not 0 <= count <= (most := MAX_SAMPLED // max(1, len(self.nodes))):
+            raise ValueError(f"count is {count:,}, but must be from 0 to the limit of {most:,}.")
         generator = random.Random(random_state)
         return [as_dag(self.draw(generator)) for _ in range(count)]
 
@@ -134,7 +137,7 @@ class EquivalenceClass:
     def _count(self, part: _Part) -> int:
         if part not in self._counts:
             if any(part.issuperset(edge) for edge in self._banned):
-                if len(self._choices) > MAX_PARTS:
+                if max(len(self._choices), 2 ** self._free_sources(part) - 1) > MAX_PARTS:
                     raise ValueError(
                         f"Counting the DAGs that fit this knowledge takes more than {MAX_PARTS:,} "
                         "subgraphs, which is the limit. Direct more of the edges."
@@ -145,6 +148,11 @@ class EquivalenceClass:
                 arcs = [(index[a], index[b]) for a in part for b in self._free[a] if b in part]
                 self._counts[part] = cliquepicking.mec_size(arcs)
         return self._counts[part]
+
+    def _free_sources(self, part: _Part) -> int:
+        """Count the nodes that can come first in any order. Each subset of them leaves a part."""
+        bound = {node for edge in self._banned if part.issuperset(edge) for node in edge}
+        return sum(len(part.intersection(self._free[n])) == len(part) - 1 for n in part - bound)
 
     def _sources(self, part: _Part) -> tuple[list[_Choice], list[int]]:
         """Return the choices of source that lead to some DAG, and the running count of those."""

@@ -11,6 +11,7 @@ from ppshap.graphs.independence import MAX_LEVELS, Counts, Regression, is_discre
 from ppshap.graphs.separation import Mask
 
 _FULL_SEARCH = 11  # in larger blankets, separating sets keep or drop at most three members
+MAX_COLUMNS, MAX_MEMBERS = 2000, 30
 
 
 class Tested:
@@ -53,6 +54,11 @@ class Tested:
             if not self._dependent(target, best := min(others, key=evidence), members):
                 break
             members.append(best)
+            if len(members) > MAX_MEMBERS:
+                raise ValueError(
+                    f"More than {MAX_MEMBERS} columns bear on {target!r}, which is the limit for "
+                    "telling spouses from the rest by tests. Pass fewer columns, or a graph."
+                )
         while members and not self._dependent(target, worst := max(members, key=evidence), members):
             members.remove(worst)
         adjacent = {
@@ -72,6 +78,8 @@ def _subsets(members: Sequence[str]) -> Iterator[tuple[str, ...]]:
 def _check(table: pd.DataFrame) -> None:
     if len(table) < 20:
         raise ValueError(f"The table has {len(table)} rows; testing needs at least 20.")
+    if (columns := table.shape[1]) > MAX_COLUMNS:
+        raise ValueError(f"The table has {columns:,} columns; the limit is {MAX_COLUMNS:,}.")
     for name, column in table.items():
         if is_discrete(column) and column.nunique() > MAX_LEVELS:
             raise ValueError(

@@ -1,6 +1,6 @@
 """The main entry point."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -36,6 +36,7 @@ from ppshap.results.explanation import Explanation
 from ppshap.tapes.devices import check_device
 
 PAYOFFS = ("interventional", "observational", "marginal")
+MAX_VALUES = 2**28  # in a result; they and their errors take 4 GB
 
 
 def explain(
@@ -109,6 +110,7 @@ def explain(
             prepared = for_each(named, lambda one: _prepare(identified(one), roles, draws))
             first = next(iter(prepared.values()))
             table = _conformed(as_table(rows, labels, _shapes(first)), first)
+            _check_size(prepared.values(), len(table), len(players))
             inputs = table[_in_order(labels, features)]
             aim = Outcome(goal) if isinstance(goal, str) else Predictor(goal, inputs)
             if isinstance(aim, Predictor):
@@ -155,6 +157,15 @@ def _prepare(model: Any, roles: Mapping[str, str], draws: Mapping[str, Tensor]) 
             raise ValueError("It has the posterior_samples that posterior drew, and takes no more.")
         return Simulator(model.model, roles, model.posterior_samples)
     return Simulator(model, roles, draws) if needs_running(model, bool(draws)) else model
+
+
+def _check_size(models: Iterable[Any], rows: int, players: int) -> None:
+    count = sum(max(1, m.draw_count) if isinstance(m, Simulator) else 1 for m in models)
+    if (size := count * rows * players) > MAX_VALUES:
+        raise ValueError(
+            f"{count:,} models or draws, {rows:,} rows and {players:,} features make {size:,} "
+            f"values, and the limit is {MAX_VALUES:,}. Explain fewer rows at a time."
+        )
 
 
 def _conformed(table: pd.DataFrame, model: Any) -> pd.DataFrame:

@@ -29,7 +29,7 @@ from ppshap.queries.stories import Stories
 from ppshap.queries.training_data import as_sample, check_mechanisms, check_table, make_fitter
 from ppshap.queries.weighing import weigh_programs
 
-MAX_GIVEN = 100_000
+MAX_GIVEN, MAX_GIVEN_HIDDEN = 100_000, 5000  # with hidden nodes, each graph is a fit
 
 
 def posterior(
@@ -141,10 +141,10 @@ def _as_programs(candidates: Any, weights: Any) -> Candidates | None:
 
 def _listed(stories: Stories) -> tuple[list[Hashable], GraphList, np.ndarray]:
     """Return each DAG's name, parents and prior. A node that a graph leaves out has no edges."""
-    if stories.size > MAX_GIVEN:
+    if stories.size > (most := MAX_GIVEN_HIDDEN if stories.hidden else MAX_GIVEN):
         raise ValueError(
-            f"The candidates are {stories.size:,} graphs, and the limit is {MAX_GIVEN:,}. Leave "
-            "them out to weigh all DAGs, and give what you know as knowledge."
+            f"The candidates are {stories.size:,} graphs, and the limit is {most:,}. Direct more "
+            "edges; or leave them out to weigh all DAGs, and give what you know as knowledge."
         )
     labels, graphs, chances = zip(*stories.members(), strict=True)
     if any(isinstance(graph, ChainGraph) for graph in graphs):

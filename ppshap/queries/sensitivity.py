@@ -26,7 +26,6 @@ MAX_SCENARIOS = 1001
 _SWEEP = np.arange(-19, 20) / 20
 _SAMPLED_SWEEP = np.array([-19, -18, -16, -13, -10, -7, -3, 0, 3, 7, 10, 13, 16, 18, 19]) / 20
 _EXACT_SWEEP = np.tanh(np.arange(-50, 51) / 12)  # out to 0.9995
-_MOST_VALUES = 2**28
 
 
 def sensitivity(
@@ -78,10 +77,6 @@ def sensitivity(
     # Tipping points come from a sweep of their own, so that they do not depend on the user's.
     own = spread(_EXACT_SWEEP if exact else _SAMPLED_SWEEP)
     every, where = np.unique(np.append(own, asked), return_inverse=True)
-    if (size := len(every) * getattr(rows, "size", 1)) > _MOST_VALUES:
-        raise ValueError(
-            f"The sweep has {size:,} values; the limit is {_MOST_VALUES:,}. Use fewer rows."
-        )
     models, misfits = zip(*map(scenarios, every.tolist()), strict=True)
     fitted = np.isfinite(misfits)
     candidates = Candidates(compress(models, fitted))

@@ -19,6 +19,7 @@ from ppshap.orderings.causal import ConsistentOrderings
 from ppshap.orderings.sparse import MarkovBlanket
 
 _MAX_DAGS = 2000
+_MAX_AVERAGED, _MAX_AVERAGED_COLUMNS = 200, 30  # variables; four times as many with a target
 
 
 def equivalence_class(graph: Any, knowledge: Knowledge | None = None) -> EquivalenceClass:
@@ -105,6 +106,11 @@ def average_graph(
     dependence = _dependence(graph_or_data, alpha)
     if target is not None:
         check_known(str(target), dependence.variables, "target", "among the variables")
+    most = _MAX_AVERAGED_COLUMNS if isinstance(dependence, Tested) else _MAX_AVERAGED
+    if (count := len(dependence.variables)) > most * (1 if target is None else 4):
+        raise ValueError(
+            f"There are {count:,} variables; the limit is {most}, or {4 * most} with a target."
+        )
     return edge_frequencies(dependence, None if target is None else str(target), random_state)
 
 

@@ -17,6 +17,8 @@ from ppshap.queries.answer import for_each
 from ppshap.queries.methods import columns_of
 from ppshap.queries.rows import encoded, numbers
 
+MAX_PROGRAMS = 1000
+
 
 def weigh_programs(
     prior: Candidates,
@@ -28,6 +30,11 @@ def weigh_programs(
 ) -> ProgramPosterior:
     if isinstance(prior, DrawnCandidates):
         raise ValueError(f"These candidates are {prior.size:,} graphs. Pass the graphs themselves.")
+    if len(prior) > MAX_PROGRAMS:
+        raise ValueError(
+            f"The candidates are {len(prior):,} programs, and the limit is {MAX_PROGRAMS:,}. If "
+            "they were fitted, pass their graphs."
+        )
     named = dict(zip(prior.names, prior.models, strict=True))
     with isolated(seed):
         sites = for_each(named, lambda model: Simulator(model, {}, {}).statements)
