@@ -267,6 +267,14 @@ def test_no_direction_is_invented(kind, rows):
     assert np.median(abs(weights - 0.5)) < 1e-6 and (kind == "skewed" or np.allclose(weights, 0.5))
 
 
+@pytest.mark.parametrize("steps", [(0.5, 0.5), (1e-9, 0.7)])
+def test_coarse_rounding_directs_no_edge_however_many_the_rows(steps):
+    for seed in range(5):
+        noise = np.random.default_rng(seed).normal(size=(5000, 2))
+        table = pd.DataFrame((noise.cumsum(1) / steps).round(), columns=["x", "y"])
+        np.testing.assert_allclose(posterior(table, BOTH_WAYS).weights, 0.5)
+
+
 def test_a_nonlinear_posterior_is_explained_with_its_parameters_doubt():
     e = explain(posterior(pair("square", 0)), {"x": 1.5}, target="y", tolerance=0.03)
     lower, upper = e.interval(0.99)

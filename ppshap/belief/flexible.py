@@ -7,6 +7,7 @@ that is not Gaussian is also tried on its normal scores, so that mere skew direc
 import math
 import warnings
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import permutations
 
@@ -14,7 +15,7 @@ import numpy as np
 from scipy import special
 
 from ppshap.belief.basis import Basis, all_curves, choose, hinges
-from ppshap.belief.density import gaussian_log_likelihood, kernel_log_likelihood
+from ppshap.belief.density import gaussian_log_likelihood, kernel_log_likelihood, rounding_step
 from ppshap.belief.discrete import TableScore
 from ppshap.belief.gaussian import GaussianScore, linear_columns
 from ppshap.belief.score import Score, members
@@ -23,7 +24,7 @@ _DOUBT = 3.0  # the log odds against each departure from a linear-Gaussian mecha
 
 
 class FlexibleScore(Score):
-    def __init__(self, gaussian: GaussianScore, tables: TableScore, seed: int) -> None:
+    def __init__(self, gaussian: GaussianScore, tables: TableScore) -> None:
         super().__init__(sample := gaussian.sample)
         self._gaussian, self._tables, self._rows = gaussian, tables, len(sample)
         self.affordable = 2_000_000 // (self._rows + 500)
@@ -31,11 +32,10 @@ class FlexibleScore(Score):
         self._discrete = [column.is_discrete for column in sample.columns.values()]
         self._linear = [_standardised(linear_columns(sample, node).T) for node in self.nodes]
         self._bases = [Basis.of(own) for own in self._linear]
-        rng = np.random.default_rng(seed)
-        self._outcomes = [_untied(own[0], rng) for own in self._linear]
+        self._steps = [rounding_step(own[0]) for own in self._linear]
         self._skew = [
-            0.0 if discrete else self._bonus(y, self._linear[0][:0], [])
-            for y, discrete in zip(self._outcomes, self._discrete, strict=True)
+            0.0 if discrete else self._bonus(node, 0, self._linear)
+            for node, discrete in enumerate(self._discrete)
         ]
 
     def finds_departure(self, families: Iterable[tuple[int, int]]) -> bool:
@@ -45,37 +45,35 @@ class FlexibleScore(Score):
         level = math.log(len(tests) + len(self.nodes))
         if any(self._discrete) or max(self._skew) > level:
             return True
-        return any(
-            self._bonus(self._outcomes[node], *self._inputs(own, self._linear)) > level
-            for node, own in tests
-        )
+        return any(self._bonus(node, own, self._linear) > level for node, own in tests)
 
     def __call__(self, node: int, parents: Sequence[int]) -> np.ndarray:
         if self._discrete[node]:
             return np.array([self._class_gain(node, own) for own in parents])
-        gains = self._gains(node, parents, self._gaussian, self._linear, self._outcomes[node])
+        gains = self._gains(node, parents, self._gaussian, self._linear)
         if self._skew[node]:
-            score, linear = self._normal_scores
-            gains = np.maximum(gains, self._gains(node, parents, score, linear, linear[node][0]))
+            gains = np.maximum(gains, self._gains(node, parents, *self._normal_scores))
         return gains
 
     @cached_property
     def _normal_scores(self) -> tuple[GaussianScore, list[np.ndarray]]:
-        grid = special.ndtri((np.arange(self._rows) + 0.5) / self._rows)
         linear = [
-            grid[y.argsort().argsort()][None] if skew else own
-            for y, skew, own in zip(self._outcomes, self._skew, self._linear, strict=True)
+            _mean_scores(own[0])[None] if skew else own
+            for skew, own in zip(self._skew, self._linear, strict=True)
         ]
+        blocks = {node: own.T for node, own in zip(self.nodes, linear, strict=True)}
+        with suppress(ValueError):
+            return GaussianScore(self.sample, blocks), linear
         # Columns with the same ranks are no fault of the data's, so they are kept apart a little.
         rng = np.random.default_rng(0)
-        blocks = [own.T + 1e-4 * rng.normal(size=own.T.shape) for own in linear]
-        return GaussianScore(self.sample, dict(zip(self.nodes, blocks, strict=True))), linear
+        blocks = {node: own + 1e-4 * rng.normal(size=own.shape) for node, own in blocks.items()}
+        return GaussianScore(self.sample, blocks), linear
 
     def _gains(
-        self, node: int, sets: Sequence[int], score: Score, linear: list[np.ndarray], y: np.ndarray
+        self, node: int, sets: Sequence[int], score: Score, columns: list[np.ndarray]
     ) -> np.ndarray:
         """Return how much better each set of parents is than none, on one scale."""
-        bonuses = [self._bonus(y, *self._inputs(own, linear)) for own in (0, *sets)]
+        bonuses = [self._bonus(node, own, columns) for own in (0, *sets)]
         scores = score(node, [0, *sets]) + bonuses
         return scores[1:] - scores[0]
 
@@ -83,8 +81,9 @@ class FlexibleScore(Score):
         own = members(parents)
         return np.vstack([linear[0][:0], *(linear[p] for p in own)]), [self._bases[p] for p in own]
 
-    def _bonus(self, y: np.ndarray, linear: np.ndarray, bases: list[Basis]) -> float:
+    def _bonus(self, node: int, parents: int, columns: list[np.ndarray]) -> float:
         """Return the gain in log evidence over a linear-Gaussian mechanism, if there is one."""
+        y, (linear, bases) = columns[node][0], self._inputs(parents, columns)
         straight = y - _fitted(linear, y)
         fits = [(straight, 0.0)]
         if bases:
@@ -92,11 +91,12 @@ class FlexibleScore(Score):
             design = self._design(linear, curves, y[None])
             if count := len(design) - len(linear):
                 fits.append((y - _fitted(design, y), count * self._cost))
-        best = max(
-            max(gaussian_log_likelihood(left), kernel_log_likelihood(left) - _DOUBT) - cost
-            for left, cost in fits
-        )
-        return best - gaussian_log_likelihood(straight)
+        step = self._steps[node] if columns is self._linear else 0.0
+        best = max(gaussian_log_likelihood(left, step) - cost for left, cost in fits)
+        if step or not self._steps[node]:  # ties among normal scores have no one step
+            shaped = max(kernel_log_likelihood(left, step) - cost for left, cost in fits)
+            best = max(best, shaped - _DOUBT)
+        return best - gaussian_log_likelihood(straight, step)
 
     def _design(self, linear: np.ndarray, curves: list[np.ndarray], ys: np.ndarray) -> np.ndarray:
         """Return the linear columns, and the curves that any of ``ys`` calls for."""
@@ -137,9 +137,8 @@ def _fitted(design: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.linalg.solve(gram + 1e-12 * np.diag(gram.diagonal()), design @ y) @ design
 
 
-def _untied(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Spread rounded values over their step. Their ties would pass for a density's spikes."""
-    distinct = np.unique(values)
-    if len(distinct) > 0.95 * len(values):
-        return values
-    return values + np.median(np.diff(distinct)) * rng.uniform(-0.5, 0.5, len(values))
+def _mean_scores(values: np.ndarray) -> np.ndarray:
+    """Return normal scores. Rows that tie share the mean of theirs."""
+    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    grid = special.ndtri((np.arange(len(values)) + 0.5) / len(values))
+    return (np.add.reduceat(grid, counts.cumsum() - counts) / counts)[which]

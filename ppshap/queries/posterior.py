@@ -106,7 +106,7 @@ def posterior(
     if constant := [node for node in nodes if node not in sample.varying]:
         raise ValueError(f"{listing(constant)} is constant, so it says nothing of graphs. Drop it.")
     gaussian, tables = _conjugate(sample)
-    score = _score(gaussian, tables, linear, given[1] if given else None, seed)
+    score = _score(gaussian, tables, linear, given[1] if given else None)
     if score is gaussian and mechanisms == "auto" and not predictors:
         linear = all(column.kind == "continuous" for column in sample.columns.values())
     fitter = make_fitter(data, nodes, (), leaves, linear, mechanisms, predictors, seed)
@@ -160,15 +160,11 @@ def _conjugate(sample: Sample) -> tuple[GaussianScore | None, TableScore]:
 
 
 def _score(
-    gaussian: GaussianScore | None,
-    tables: TableScore,
-    linear: bool,
-    graphs: GraphList | None,
-    seed: int,
+    gaussian: GaussianScore | None, tables: TableScore, linear: bool, graphs: GraphList | None
 ) -> Score:
     if linear or not gaussian:
         return gaussian or tables
-    flexible = FlexibleScore(gaussian, tables, seed)
+    flexible = FlexibleScore(gaussian, tables)
     families = measured_families(graphs, gaussian) if graphs else []
     return flexible if flexible.finds_departure(families) else gaussian
 
