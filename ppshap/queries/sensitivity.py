@@ -1,5 +1,6 @@
 """How strong an unmeasured confounder must be to change the story."""
 
+import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import compress
 from numbers import Integral
@@ -25,7 +26,6 @@ MAX_SCENARIOS = 1001
 _SWEEP = np.arange(-19, 20) / 20
 _SAMPLED_SWEEP = np.array([-19, -18, -16, -13, -10, -7, -3, 0, 3, 7, 10, 13, 16, 18, 19]) / 20
 _EXACT_SWEEP = np.tanh(np.arange(-50, 51) / 12)  # out to 0.9995
-_MOST_VALUES = 2**28
 
 
 def sensitivity(
@@ -55,6 +55,8 @@ def sensitivity(
     check_mechanisms(mechanisms)
     if "payoff" in options:
         raise TypeError("sensitivity is about the interventional payoff, and takes no other.")
+    if "posterior_samples" in options:
+        raise TypeError("sensitivity fits its own parameters, and takes no posterior_samples.")
     stories = Stories.read(graph, check_table(data, 3), None, hidden)
     if not stories.single or not isinstance(dag := stories.named[None], dict):
         raise ValueError("sensitivity needs one DAG. Direct its edges, or sweep each candidate.")
@@ -75,14 +77,14 @@ def sensitivity(
     # Tipping points come from a sweep of their own, so that they do not depend on the user's.
     own = spread(_EXACT_SWEEP if exact else _SAMPLED_SWEEP)
     every, where = np.unique(np.append(own, asked), return_inverse=True)
-    if (size := len(every) * getattr(rows, "size", 1)) > _MOST_VALUES:
-        raise ValueError(
-            f"The sweep has {size:,} values; the limit is {_MOST_VALUES:,}. Use fewer rows."
-        )
     models, misfits = zip(*map(scenarios, every.tolist()), strict=True)
     fitted = np.isfinite(misfits)
     candidates = Candidates(compress(models, fitted))
-    e = explain(candidates, rows, target=target, random_state=random_state, **options)
+    try:
+        e = explain(candidates, rows, target=target, random_state=random_state, **options)
+    except (TypeError, ValueError) as error:  # the user gave one graph, and knows no candidates
+        error.args = (re.sub(r"^In candidate \d+: ", "", str(error)),)
+        raise
     values, errors = np.full((2, len(every), *e.values.shape), np.nan)
     values[fitted], errors[fitted] = e.model_values, e.model_stderr
 
