@@ -107,7 +107,7 @@ def drawn_graphs(kind, seed, **options):
 
 
 def posterior_draws(kind, seed, **options):
-    """The truth has 16 times the draws. It adds a sixteenth to the variance, which is allowed for."""
+    """The truth has 16 times the draws. The variance that it adds is allowed for."""
     _, model, row = linear_problem(seed, 4, 0.7)
     belief = ppshap.posterior(linear_rows(model, 100, seed), mechanisms="linear")
     e = explain(belief, row, target=row.index[-1], **options)

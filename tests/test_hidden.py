@@ -231,3 +231,10 @@ def test_a_nonlinear_ratio_formula_is_refused_and_not_guessed():
 def test_a_node_is_hidden_only_if_declared(hidden, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fit(D3, MEASURED, hidden=hidden)
+
+
+def test_a_confounded_fit_inside_another_program_is_refused():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 2)), columns=["x", "y"])
+    model = fit(dag("u>x u>y x>y"), table, hidden=["u"], mechanisms="linear")
+    with pytest.raises(NotIdentifiedError, match="Inside another program"):
+        explain(lambda: model(), {"x": 1.0}, target="y")

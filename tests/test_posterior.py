@@ -319,3 +319,18 @@ TABLE = weak_table(0, 3)
 def test_bad_input_is_refused(table, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         posterior(table, **options)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_overdispersed_count_is_not_taken_for_the_cause(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=3000)
+    table = pd.DataFrame({"x": x, "y": rng.poisson(np.exp(1 + x / 2) * rng.gamma(3, 1 / 3, 3000))})
+    assert posterior(table).edge_probabilities.loc["x", "y"] > 0.9
+
+
+def test_a_skewed_cause_of_a_gaussian_effect_is_not_taken_for_the_effect():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=1000)
+    table = pd.DataFrame({"x": np.exp(z), "y": z + rng.normal(size=1000)})
+    assert posterior(table).edge_probabilities.loc["y", "x"] < 0.6

@@ -8,6 +8,7 @@ import pyro.distributions as dist
 import pytest
 import torch
 
+from benchmarks import calibration
 from benchmarks.workloads import Simulator
 from models.borehole import borehole
 from models.epidemic import epidemic
@@ -241,3 +242,19 @@ def test_rows_beyond_one_block_are_joined_in_order(monkeypatch):
     rows = pd.DataFrame(np.random.default_rng(0).exponential(size=(7, 3)), columns=list("abc"))
     e = explain(curved, rows, target="y")
     assert_values(e, [curved_values(row) for row in rows.to_dict("records")])
+
+
+def test_replicates_that_all_agree_on_a_step_still_have_an_error():
+    def model():
+        pyro.deterministic("y", pyro.sample("x", dist.Bernoulli(0.3751)))
+
+    for seed in range(10):
+        e = explain(model, {"x": 1}, target="y", random_state=seed)
+        assert_values(e, 0.6249)
+        assert_within_error(e.base_values, 0.3751, e.base_stderr)
+
+
+@pytest.mark.parametrize("seed", [25, 29])
+def test_a_loose_tolerance_still_waits_for_a_rare_event(seed):
+    e, truth = calibration.program("rare", seed, tolerance=0.05, random_state=seed)
+    assert_values(e, truth)

@@ -1,7 +1,7 @@
 """The score for ``mechanisms="auto"``: BGe, plus whatever curves and other noise clearly gain.
 
-Where they gain nothing it is BGe itself, so equivalent linear-Gaussian graphs still tie. A node
-that is not Gaussian is also tried on its normal scores, so that mere skew directs no edge.
+Where they gain nothing it is BGe itself, so equivalent linear-Gaussian graphs still tie. A family
+with a node that is not Gaussian is also tried on normal scores, so that mere skew directs no edge.
 """
 
 import math
@@ -9,12 +9,13 @@ import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import permutations
+from itertools import compress, permutations
 
 import numpy as np
 from scipy import special
 
 from ppshap.belief.basis import Basis, all_curves, choose, hinges
+from ppshap.belief.counts import count_gain
 from ppshap.belief.density import gaussian_log_likelihood, kernel_log_likelihood, rounding_step
 from ppshap.belief.discrete import TableScore
 from ppshap.belief.gaussian import GaussianScore, linear_columns
@@ -51,8 +52,12 @@ class FlexibleScore(Score):
         if self._discrete[node]:
             return np.array([self._class_gain(node, own) for own in parents])
         gains = self._gains(node, parents, self._gaussian, self._linear)
-        if self._skew[node]:
-            gains = np.maximum(gains, self._gains(node, parents, *self._normal_scores))
+        skewed = self.mask(compress(self.nodes, self._skew))
+        if some := [i for i, own in enumerate(parents) if (own | 1 << node) & skewed]:
+            on_scores = self._gains(node, [parents[i] for i in some], *self._normal_scores)
+            gains[some] = np.maximum(gains[some], on_scores)
+        if self.sample.columns[self.nodes[node]].kind == "count":
+            gains = np.maximum(gains, [self._count_gain(node, own) for own in parents])
         return gains
 
     @cached_property
@@ -108,6 +113,12 @@ class FlexibleScore(Score):
             choose(gram, given, others, end + i, self._cost, self._rows) for i in range(len(ys))
         ]
         return columns[sorted(set().union(*chosen))]
+
+    def _count_gain(self, node: int, parents: int) -> float:
+        if not parents:
+            return 0.0
+        linear, y = self._inputs(parents, self._linear)[0], self.sample.values[self.nodes[node]]
+        return count_gain(y.double().numpy(), linear) - len(linear) * (self._cost - _DOUBT)
 
     def _class_gain(self, node: int, parents: int) -> float:
         """Use BDeu on discrete parents, and else a logistic regression with its BIC."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ppshap.estimators.gains import by_replicate, draw_gains
+from ppshap.estimators.gains import by_replicate, draw_gains, extent
 from ppshap.estimators.game import Game, probes
 from ppshap.estimators.tails import bucket_peaks
 from ppshap.noise import Noise, NoiseSequence
@@ -35,6 +35,7 @@ class Batch(NamedTuple):
     Attributes:
         gains: ``(players, rows, replicates, outputs)``.
         differences: How many gains were not zero, ``(players, rows)``.
+        ranges: Those of each player's gains, and last of the full coalition's draws.
         peaks: The largest norms of a draw's gains, ``(rows, buckets)``.
         base: The empty coalition, ``(draws, outputs)``.
         first, rest: The full coalition's first draw, and by replicate the distances from that;
@@ -43,6 +44,7 @@ class Batch(NamedTuple):
 
     gains: Tensor
     differences: Tensor
+    ranges: Tensor
     peaks: Tensor
     base: Tensor
     first: Tensor
@@ -86,6 +88,7 @@ class Games:
         parts = (
             gains.sums,
             gains.differences,
+            torch.cat([gains.ranges, extent(full).expand_as(gains.ranges[:1])]),
             bucket_peaks(gains.sizes, order.span[0]),
             base.expand(1, noise.draws, -1)[0],
             first,

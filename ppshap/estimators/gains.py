@@ -23,11 +23,14 @@ class Gains(NamedTuple):
         sums: ``(players, rows, replicates, outputs)``.
         sizes: The norm of each draw's gains, ``(rows, draws)``.
         differences: How many gains were not zero, ``(players, rows)``.
+        ranges: From the least gain to the greatest, ``(players, rows, outputs)``. Like
+            ``differences``, it is known only for the players that are counted.
     """
 
     sums: Tensor
     sizes: Tensor
     differences: Tensor
+    ranges: Tensor
 
 
 def draw_gains(
@@ -52,6 +55,7 @@ def draw_gains(
             torch.einsum("rb,pbko->prko", mixing, gains.sums),
             gains.sizes.amax(0).expand(len(rows), -1),
             gains.differences.amax(1, keepdim=True).expand(-1, len(rows)),
+            gains.ranges.new_zeros(len(counted), len(rows), 1),
         )
     if game.table is not None and isinstance(payoff, Pointwise):
         return _reduce(enumerate(_visit(payoff, game.table, rows, noise, *ends)), counted)
@@ -83,6 +87,11 @@ def by_replicate(draws: Tensor) -> Tensor:
     return draws.unflatten(-2, (-1, REPLICATES)).sum(-3)
 
 
+def extent(draws: Tensor) -> Tensor:
+    """Return the range of ``(..., draws, outputs)``."""
+    return draws.amax(-2) - draws.amin(-2)
+
+
 def _reduce(gains: ByPlayer, counted: Tensor) -> Gains:
     """Take in each player's ``(rows, draws, outputs)`` while it is still in the CPU's cache."""
     sums, squares, counts, counting = {}, None, {}, counted.tolist()
@@ -90,13 +99,14 @@ def _reduce(gains: ByPlayer, counted: Tensor) -> Gains:
         sums[player] = by_replicate(gain)
         squares = gain.square() if squares is None else squares.addcmul_(gain, gain)
         if counting[player]:
-            counts[player] = gain.sign().abs_().amax(-1).sum(-1).long()
+            counts[player] = gain.sign().abs_().amax(-1).sum(-1).long(), extent(gain)
     assert squares is not None
     differences = squares.new_zeros(len(sums), len(squares), dtype=torch.int64)
-    for player, count in counts.items():
-        differences[player] = count
-    in_order = torch.stack([sums[player] for player in range(len(sums))])
-    return Gains(in_order.double(), squares.sum(-1).sqrt_(), differences)
+    in_order = torch.stack([sums[player] for player in range(len(sums))]).double()
+    ranges = torch.zeros_like(in_order[:, :, 0])
+    for player, own in counts.items():
+        differences[player], ranges[player] = own
+    return Gains(in_order, squares.sum(-1).sqrt_(), differences, ranges)
 
 
 def _rough(game: Game, payoff: Flippable, rows: Tensor, noise: Noise) -> ByPlayer:

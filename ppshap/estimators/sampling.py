@@ -102,9 +102,10 @@ def sample(
     games = [model for model in models if not isinstance(model, Estimate)]
     run = _Run(games, rows, outputs, budget, watchful=True)
     # The first draws should meet an event of probability 1e-3, however smooth all else looks.
-    first = 4096 if budget.tolerance < 0.03 else 1024
+    affordable = min(game.payoff.max_samples for game in games) // 128
+    first = 4096 if budget.tolerance < 0.03 or affordable >= 4096 else 1024
     first //= 8 if budget.drawn and len(games) >= 8 else 1
-    patience = max(4096, 4 / budget.tolerance**2) / run.simulations
+    patience = max(4096, affordable / 4, 4 / budget.tolerance**2) / run.simulations
     # Where nothing at all has happened, cheap draws are worth a longer wait.
     give_up = max(patience, min(game.payoff.max_samples for game in games) / 16)
     wanting = torch.ones(len(rows), dtype=torch.bool)
@@ -127,9 +128,12 @@ def sample(
             floor = 0.1 * weights[sampled] @ torch.stack([t.base_std() for t in run.tallies])
             error, scale = _relative_error(estimate.values, weights, floor, budget)
             heavy = tails.amax(0) > 0.5
-            quiet, seen = _differences(run, budget.drawn)
+            counts = _differences(run, budget.drawn)
+            few, seen = counts < ENOUGH_DIFFERENCES, counts.sum(0)
+            quiet, rare = few.any(0), (few & (counts > 0)).any(0)
             unfinished = (error > budget.tolerance) | heavy
             unfinished |= quiet & ((run.draws < patience) | (seen < ENOUGH_DIFFERENCES))
+            unfinished |= rare & (run.draws * run.simulations < affordable)
             hopeless = quiet & (seen == 0) & (run.draws >= give_up)
             wanting = unfinished & ~hopeless & (run.draws < run.limit)
             # A heavy tail is followed up on one row, before all are made to pay for it.
@@ -178,11 +182,8 @@ def _relative_error(
     return error.nan_to_num().amax(-1), scale
 
 
-def _differences(run: _Run, together: bool) -> tuple[Tensor, Tensor]:
-    """Return the rows in which some player has made too few differences, and their total number."""
-    expected = torch.stack(
-        [t.game.adding & t.payoff.expected_to_matter(t.lessons) for t in run.tallies]
-    )
+def _differences(run: _Run, together: bool) -> Tensor:
+    """Return how many differences each player that should make some has made in each row."""
+    expected = torch.stack([tally.expected for tally in run.tallies])
     counts = torch.stack([tally.differences for tally in run.tallies])
-    counts = counts.sum(0)[expected.any(0)] if together else counts[expected]
-    return (counts < ENOUGH_DIFFERENCES).any(0), counts.sum(0)
+    return counts.sum(0)[expected.any(0)] if together else counts[expected]

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from ppshap.estimators.batches import Batch, Games, Order
-from ppshap.estimators.estimate import Estimate, mean
-from ppshap.estimators.gains import by_replicate, float32_suffices
+from ppshap.estimators.estimate import Estimate, mean, stderr
+from ppshap.estimators.gains import by_replicate, extent, float32_suffices
 from ppshap.estimators.game import Game
 from ppshap.estimators.tails import Peaks, bucket_peaks
 from ppshap.noise import REPLICATES
@@ -29,6 +29,8 @@ class Tally:
         self.draws = torch.zeros(len(rows), dtype=torch.int64)
         self.differences = torch.zeros(players, len(rows), dtype=torch.int64)
         self._gains = torch.zeros(players, len(rows), REPLICATES, outputs, dtype=torch.float64)
+        self._ranges = torch.zeros(players + 1, len(rows), outputs, dtype=torch.float64)
+        self._base_range = torch.zeros(outputs, dtype=torch.float64)
         self._own_base = torch.zeros_like(self._gains[0])
         self._full = torch.zeros_like(self._gains[0])
         self._base, self._base_draws = torch.zeros_like(self._full[0]), 0
@@ -54,6 +56,7 @@ class Tally:
         start, draws = int(self.draws[rows[0]]), len(batch.base)
         self._gains[:, rows] += batch.gains
         self.differences[:, rows] += batch.differences
+        self._ranges[:, rows] = self._ranges[:, rows].maximum(batch.ranges)
         self.draws[rows] += draws
         self.lessons = self.lessons.maximum(batch.lessons)
         if self._watchful:
@@ -74,6 +77,7 @@ class Tally:
         centred = base - self._base_origin
         self._base += by_replicate(centred)
         self._base_squares += centred.square().sum(0)
+        self._base_range = self._base_range.maximum(extent(base))
         self._base_draws += len(base)
         if self._watchful:
             self._peaks.add(torch.tensor([-1]), bucket_peaks(centred.abs().amax(-1)[None], start))
@@ -108,8 +112,29 @@ class Tally:
         evenly = self.game.adding.view(-1, 1, 1, 1).to(values.dtype)
         shares = torch.where(variance.sum(0) > 0, variance, evenly)
         values = values + (shares / shares.sum(0)).nan_to_num() * (gap - values.sum(0))
+        # A player that has made no difference yet might make one as great as any other's.
+        unseen = (self.differences == 0) & self.expected[:, None]
+        ranges = torch.where(unseen[..., None], self._ranges.amax(0), self._ranges[:-1])
+        values = _no_surer_than(values, ranges / self.draws[:, None])
+        base = _no_surer_than(base, self._base_range / self._base_draws)
+        full = _no_surer_than(full, self._ranges[-1] / self.draws[:, None])
         return Estimate(
             values.permute(2, 1, 0, 3)[None],
-            base.expand_as(full).transpose(0, 1)[None],
+            base.expand(len(full), -1, -1).transpose(0, 1)[None],
             full.transpose(0, 1)[None],
         )
+
+    @property
+    def expected(self) -> Tensor:
+        """The players that should make a difference in some draws."""
+        return self.game.adding & self.payoff.expected_to_matter(self.lessons)
+
+
+def _no_surer_than(replicates: Tensor, step: Tensor) -> Tensor:
+    """Spread replicates about their mean, to a standard error of about what one draw can move it.
+
+    Evenly spaced noise can put a jump between the same two points in every replicate.
+    """
+    missing = ((0.75 * step).square() - stderr(replicates, -2).square()).clamp(min=0)
+    signs = (-1.0) ** torch.arange(REPLICATES, dtype=torch.float64)[:, None]
+    return replicates + signs * (missing * (REPLICATES - 1)).sqrt()[..., None, :]

@@ -13,6 +13,8 @@ from ppshap.graphs.acyclic import causal_order
 from ppshap.models.columns import Column
 from ppshap.models.mechanisms import Mechanism
 
+RECIPE = "ppshap recipe"  # marks the sites, so that they are known inside another program
+
 
 class StructuralModel:
     """Samples each node given its parents. Print it to see how well each was fitted.
@@ -65,7 +67,8 @@ class StructuralModel:
     def __call__(self) -> dict[str, Tensor]:
         values: dict[str, Tensor] = {}
         for node in self.nodes:
-            values[node] = pyro.sample(node, self.mechanisms[node].distribution(values))
+            distribution = self.mechanisms[node].distribution(values)
+            values[node] = pyro.sample(node, distribution, infer={RECIPE: self.recipe})
         return values
 
     def __repr__(self) -> str:

@@ -30,6 +30,7 @@ class Statement:
     deterministic: bool
     observed: bool
     under_own_do: bool
+    infer: Mapping[str, Any]
 
 
 def run(
@@ -78,6 +79,7 @@ class _NaturalValues(Messenger):
             deterministic=deterministic,
             observed=msg["is_observed"] and not deterministic,
             under_own_do=msg.get("_intervener_id") not in (None, self.own_do),
+            infer=msg["infer"] or {},
         )
         msg["value"] = self.natural_value(statement)
 

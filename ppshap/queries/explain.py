@@ -28,7 +28,7 @@ from ppshap.programs.simulator import Simulator
 from ppshap.queries.answer import answer, for_each
 from ppshap.queries.believed import explain_believed, with_inference_error
 from ppshap.queries.drawn import explain_drawn
-from ppshap.queries.identified import Identifier
+from ppshap.queries.identified import Identifier, check_not_wrapped
 from ppshap.queries.methods import columns_of, needs_running
 from ppshap.queries.question import Question
 from ppshap.queries.rows import as_fitted, as_table, feature_labels
@@ -156,7 +156,10 @@ def _prepare(model: Any, roles: Mapping[str, str], draws: Mapping[str, Tensor]) 
         if draws:
             raise ValueError("It has the posterior_samples that posterior drew, and takes no more.")
         return Simulator(model.model, roles, model.posterior_samples)
-    return Simulator(model, roles, draws) if needs_running(model, bool(draws)) else model
+    if not needs_running(model, bool(draws)):
+        return model
+    check_not_wrapped(simulator := Simulator(model, roles, draws))
+    return simulator
 
 
 def _check_size(models: Iterable[Any], rows: int, players: int) -> None:

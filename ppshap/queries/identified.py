@@ -7,8 +7,9 @@ from ppshap.fitting.hidden import Recipe
 from ppshap.graphs.identification import Confounding, find_clash, find_hedge
 from ppshap.graphs.pattern import shown
 from ppshap.models.linear import LinearSEM
-from ppshap.models.structural import StructuralModel
+from ppshap.models.structural import RECIPE, StructuralModel
 from ppshap.orderings.players import Players
+from ppshap.programs.simulator import Simulator
 
 
 class Identifier:
@@ -49,6 +50,19 @@ class Identifier:
         if site and self._payoff == "marginal" and (found := find_clash(graph, features, site)):
             claim = f"The marginal payoff of {found.feature!r} cannot be shown to be identified"
             raise _refusal(recipe, found, claim)
+
+
+def check_not_wrapped(simulator: Simulator) -> None:
+    """Raise if a program runs a confounded fit, whose question then cannot be checked."""
+    own = getattr(simulator.program.model, "recipe", None)
+    for name, statement in simulator.statements.items():
+        recipe = statement.infer.get(RECIPE)
+        if recipe and recipe is not own and recipe.projection.confounded.edges:
+            raise NotIdentifiedError(
+                f"The site {name!r} comes from a model that was fitted around a hidden "
+                "confounder. Inside another program, there is no telling whether the data identify "
+                "its effects. Explain the fitted model itself; the target may be any function."
+            )
 
 
 def _refusal(recipe: Recipe, found: Confounding, claim: str) -> NotIdentifiedError:
