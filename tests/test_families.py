@@ -9,8 +9,8 @@ from scipy import stats
 from torch import tensor
 
 from ppshap import SlowModelWarning, explain
-from ppshap.programs import counts
-from ppshap.programs.gamma import log_gamma_quantile
+from ppshap.distributions import counts
+from ppshap.distributions.gamma import log_gamma_quantile
 from ppshap.tapes.precision import working_precision
 from tests.reference import assert_values, assert_within_error
 

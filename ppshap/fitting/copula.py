@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ppshap.distributions.quantiles import normal_cdf
 from ppshap.fitting.correlated import shared_noise
 from ppshap.fitting.fitter import Fitter
 from ppshap.fitting.learners import Task
@@ -21,7 +22,6 @@ from ppshap.graphs.equivalence import Parents
 from ppshap.models.distributions import score_range
 from ppshap.models.driven import Driven, Score
 from ppshap.models.mechanisms import Equation, Mechanism, Network, Values
-from ppshap.programs.quantiles import normal_cdf
 from ppshap.tapes.precision import working_precision
 
 Mix = dict[Score, float]  # a weighted sum

@@ -11,8 +11,8 @@ from scipy import special
 from torch import Tensor
 from torch.distributions import constraints
 
-from ppshap.programs import families
-from ppshap.programs.quantiles import Array, from_numpy, normal_cdf, normal_quantile
+from ppshap.distributions import samplers
+from ppshap.distributions.quantiles import Array, from_numpy, normal_cdf, normal_quantile
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ def from_score(d: Any, score: Tensor) -> Tensor:
     if isinstance(d, Shaped):
         return d.from_score(score)
     # A Bernoulli draw is 1 for low uniforms, but here values must rise with the score.
-    return families.draw(
+    return samplers.draw(
         d, lambda _: normal_cdf(-score if isinstance(d, dist.Bernoulli) else score)
     )
 

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 import pyro.distributions as dist
 from torch import Tensor
 
+from ppshap.distributions.quantiles import normal_cdf
 from ppshap.models.distributions import from_score
 from ppshap.models.mechanisms import Mechanism, Values
-from ppshap.programs.quantiles import normal_cdf
 
 
 class Score(Protocol):

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, silu
 
+from ppshap.distributions.quantiles import from_numpy
 from ppshap.models.columns import Column
-from ppshap.programs.quantiles import from_numpy
 
 Values = Mapping[str, Tensor]
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from ppshap.distributions.quantiles import normal_quantile
 from ppshap.inference.copula import draw_within
 from ppshap.models.chain import ChainModel, Component
 from ppshap.models.distributions import from_score, score_range
@@ -14,7 +15,6 @@ from ppshap.noise import Noise
 from ppshap.orderings.players import Players
 from ppshap.payoffs.payoff import Exact, Pointwise
 from ppshap.payoffs.targets import Outcome, Target, check_finite
-from ppshap.programs.quantiles import normal_quantile
 from ppshap.tapes.precision import working_precision
 
 _Uniform = Callable[[Hashable, int], Tensor]

@@ -8,6 +8,7 @@ import networkx as nx
 import torch
 from torch import Tensor
 
+from ppshap.distributions import families
 from ppshap.errors import listing
 from ppshap.graphs.acyclic import with_ancestors
 from ppshap.graphs.separation import Separation
@@ -17,7 +18,6 @@ from ppshap.orderings.players import Players
 from ppshap.payoffs.particles import Cases, ParticleLoop, ParticleReplay
 from ppshap.payoffs.simulated import Simulated
 from ppshap.payoffs.targets import Outcome, Target
-from ppshap.programs import families
 from ppshap.programs.handlers import Statement
 from ppshap.programs.simulator import Simulator
 

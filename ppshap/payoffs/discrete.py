@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ppshap.distributions import families
 from ppshap.errors import listing
 from ppshap.graphs.acyclic import with_ancestors
 from ppshap.inference.elimination import Factor, eliminate, elimination_order
@@ -16,7 +17,6 @@ from ppshap.noise import NoiseSequence
 from ppshap.orderings.players import Players
 from ppshap.payoffs.payoff import Exact
 from ppshap.payoffs.targets import Outcome, Target
-from ppshap.programs import families
 from ppshap.programs.handlers import Statement
 from ppshap.programs.simulator import Simulator
 from ppshap.programs.trace import Reader, Trace

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
+from ppshap.distributions.quantiles import normal_quantile
 from ppshap.graphs.acyclic import with_ancestors
 from ppshap.models.linear import LinearSEM
 from ppshap.noise import Noise
 from ppshap.orderings.players import Players
 from ppshap.payoffs.payoff import Affine, Payoff
 from ppshap.payoffs.targets import Predictor, check_finite
-from ppshap.programs.quantiles import normal_quantile
 
 
 class _Gaussian(Payoff):

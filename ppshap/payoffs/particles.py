@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ppshap.distributions import families
 from ppshap.payoffs.simulated import picked, stack_runs
 from ppshap.payoffs.targets import Target
-from ppshap.programs import families
 from ppshap.programs.circuit import Check
 from ppshap.programs.handlers import Statement
 from ppshap.programs.normals import OTHER_NOISE, NormalInputs, OneParticle, lay_out

@@ -7,12 +7,12 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from ppshap.distributions import families
 from ppshap.errors import listing
 from ppshap.noise import Noise
 from ppshap.orderings.players import Players
 from ppshap.payoffs.payoff import Pointwise
 from ppshap.payoffs.targets import Outcome, Target, check_finite, occasion
-from ppshap.programs import families
 from ppshap.programs.circuit import Check
 from ppshap.programs.handlers import Statement
 from ppshap.programs.program import Visitor

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from ppshap.distributions import families
 from ppshap.errors import listing
 from ppshap.models.columns import Column
 from ppshap.models.mechanisms import Equation
 from ppshap.payoffs.predictors import Adapter
-from ppshap.programs import families
 from ppshap.programs.handlers import Statement
 from ppshap.programs.simulator import Simulator
 from ppshap.programs.trace import Trace

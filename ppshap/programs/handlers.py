@@ -12,7 +12,7 @@ from pyro.poutine.messenger import Messenger, block_messengers
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
-from ppshap.programs.families import unwrap
+from ppshap.distributions.families import unwrap
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ import networkx as nx
 import torch
 from torch import Tensor
 
+from ppshap.distributions import families
 from ppshap.errors import listing
 from ppshap.graphs.acyclic import with_ancestors
 from ppshap.inference.smc import IMPOSSIBLE
-from ppshap.programs import families
 from ppshap.programs.handlers import Statement
 from ppshap.programs.normals import OTHER_NOISE, NormalInputs, OneParticle, lay_out
 from ppshap.programs.simulator import Simulator

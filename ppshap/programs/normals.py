@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ppshap.distributions.quantiles import normal_cdf, normal_quantile
 from ppshap.noise import seeded_generator
 from ppshap.programs.circuit import Circuit
-from ppshap.programs.quantiles import normal_cdf, normal_quantile
 from ppshap.tapes.tape import Plan, Slot, Values
 
 OTHER_NOISE = ("other noise", 0)

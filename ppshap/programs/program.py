@@ -10,8 +10,9 @@ import pyro
 import torch
 from torch import Tensor
 
+from ppshap.distributions import families, samplers
 from ppshap.errors import listing
-from ppshap.programs import families, handlers
+from ppshap.programs import handlers
 from ppshap.programs.handlers import Statement
 from ppshap.programs.isolation import reseed
 from ppshap.tapes.devices import on_cpu
@@ -107,7 +108,7 @@ class Program:
         if statement.given is not None and not (statement.observed and name in self.redrawn):
             return torch.as_tensor(statement.given)
         calls = count()
-        return families.draw(distribution, lambda s: uniform((name, next(calls)), torch.Size(s)))
+        return samplers.draw(distribution, lambda s: uniform((name, next(calls)), torch.Size(s)))
 
     def _check(self, statement: Statement, seen: set[str]) -> None:
         name = statement.name

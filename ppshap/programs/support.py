@@ -10,8 +10,8 @@ import torch
 from pyro.distributions import ZeroInflatedDistribution
 from torch import Tensor
 
+from ppshap.distributions import families
 from ppshap.errors import listing
-from ppshap.programs import families
 
 
 def cast(name: str, column: Tensor, natural: Tensor, distribution: Any, index: pd.Index) -> Tensor:

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, Transform
 
+from ppshap.distributions import families
 from ppshap.noise import Noise
-from ppshap.programs import families
 from ppshap.programs.circuit import Check, Circuit, Switch, switch_step
 from ppshap.programs.handlers import Statement
 from ppshap.programs.program import Program

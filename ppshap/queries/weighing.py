@@ -7,9 +7,9 @@ import pandas as pd
 
 from ppshap.belief.integration import Integral
 from ppshap.belief.programs import ProgramPosterior
+from ppshap.distributions import families
 from ppshap.errors import SlowModelWarning, check_complete, check_known, check_unique, listing, warn
 from ppshap.models.candidates import Candidates, DrawnCandidates
-from ppshap.programs import families
 from ppshap.programs.isolation import isolated
 from ppshap.programs.likelihood import Likelihood
 from ppshap.programs.simulator import Simulator

@@ -12,7 +12,14 @@ from numpy.polynomial import chebyshev, polynomial
 from scipy import special
 from torch import Tensor
 
-from ppshap.programs.quantiles import FEW, Array, from_numpy, normal_quantile, one_step, patched
+from ppshap.distributions.quantiles import (
+    FEW,
+    Array,
+    from_numpy,
+    normal_quantile,
+    one_step,
+    patched,
+)
 
 # Within these, the polynomial is good to 1e-7 of the distribution's spread.
 _MAX_Z, _MIN_SHAPE = 3.5, 0.25

@@ -12,7 +12,14 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from ppshap.programs.quantiles import FEW, Array, from_numpy, normal_quantile, one_step, patched
+from ppshap.distributions.quantiles import (
+    FEW,
+    Array,
+    from_numpy,
+    normal_quantile,
+    one_step,
+    patched,
+)
 
 _MASSES = 12
 
