@@ -21,7 +21,7 @@ from ppshap.fitting.learners import Task
 from ppshap.graphs.equivalence import Parents
 from ppshap.models.distributions import score_range
 from ppshap.models.driven import Driven, Score
-from ppshap.models.mechanisms import Equation, Mechanism, Network, Values
+from ppshap.models.mechanisms import STANDARD_NORMAL, Mechanism, Network, Values
 from ppshap.tapes.precision import working_precision
 
 Mix = dict[Score, float]  # a weighted sum
@@ -117,7 +117,7 @@ class Copula:
     @working_precision()
     def given(self, correlation: np.ndarray) -> Coupled:
         sources = [shared_noise(node) for node in self._parents]
-        mechanisms: dict[str, Mechanism] = dict.fromkeys(sources, Equation((), (), 0.0, 1.0))
+        mechanisms: dict[str, Mechanism] = dict.fromkeys(sources, STANDARD_NORMAL)
         factor, noises, misfit = np.linalg.cholesky(correlation).tolist(), list[Mix](), 0.0
         for i, own in enumerate(self._observed):
             # What the earlier nodes tell of this one's noise, and what its parents tell of that.

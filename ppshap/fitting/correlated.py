@@ -13,7 +13,7 @@ from scipy import optimize
 
 from ppshap.errors import ConvergenceError, listing
 from ppshap.fitting.sample import Moments
-from ppshap.models.mechanisms import Equation
+from ppshap.models.mechanisms import STANDARD_NORMAL, Equation
 
 _SEARCHES = 8
 
@@ -97,7 +97,7 @@ class CorrelatedSystem:
         private = np.linalg.eigvalsh(solution.correlation)[0] / 2
         shared = np.linalg.cholesky(solution.correlation - private * np.eye(len(self.nodes)))
         sources = [shared_noise(node) for node in self.nodes]
-        equations = dict.fromkeys(sources, Equation((), (), 0.0, 1.0))
+        equations = dict.fromkeys(sources, STANDARD_NORMAL)
         means, stds = self._moments.means[self._columns], self._moments.stds[self._columns]
         for i, (node, parents) in enumerate(self._parents.items()):
             own = self._owners == i

@@ -22,7 +22,7 @@ from ppshap.inference.copula import truncated_normal
 from ppshap.models.distributions import score_range
 from ppshap.models.driven import Driven, RowScore
 from ppshap.models.linear import assembled
-from ppshap.models.mechanisms import Equation, Mechanism
+from ppshap.models.mechanisms import STANDARD_NORMAL, Equation, Mechanism
 from ppshap.models.structural import StructuralModel, natural
 from ppshap.noise import seeded_generator
 from ppshap.tapes.precision import working_precision
@@ -108,7 +108,7 @@ class Recipe:
         scores = {node: self._scores(node, pillow) for node, pillow in pillows.items()}
         # In order of the first node, the rows gain more from evenly spread noise.
         hidden, rows = shared_noise(next(iter(pillows))), next(iter(scores.values())).argsort()
-        mechanisms: dict[str, Mechanism] = {hidden: Equation((), (), 0.0, 1.0)}
+        mechanisms: dict[str, Mechanism] = {hidden: STANDARD_NORMAL}
         naturals: dict[str, str] = {}
         for node, pillow in pillows.items():
             own, driver = (

@@ -71,7 +71,7 @@ def _candidates(
     numeric = all(parent.kind != "categorical" for parent in task.parents)
     normal = task.gaussian if numeric else partial(task.additive, normal=True)
     flexible: list[Any]
-    if node.kind in ("binary", "categorical", "few-valued"):
+    if node.only_classes:
         flexible = [task.classes]
     elif only_linear:
         return [normal], []
@@ -103,7 +103,7 @@ def _keeps_bounds(task: Task, mechanism: Mechanism, sample: Sample) -> bool:
 
 def _trial(task: Task, mechanism: Mechanism, sample: Sample) -> _Trial:
     d, y = mechanism.distribution(sample.values), sample.values[task.node.name]
-    if task.node.kind in ("binary", "categorical", "few-valued"):
+    if task.node.only_classes:
         losses = -d.log_prob(y.long() if task.node.kind == "categorical" else y)
         return _Trial(losses, losses)
     # The mean pinball loss is the CRPS, which compares counts and densities on equal terms.

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from ppshap.graphs.separation import Dependence, Mask
+from ppshap.subsets import all_subsets
 
 
 def ordering_graph(dependence: Dependence, ordering: Sequence[str]) -> nx.DiGraph:
@@ -54,5 +55,5 @@ def _predecessors(
     if 2**count > limit:
         draws = min(limit, 2**13)
         return rng.random((draws, count)) < rng.random((draws, 1)), np.full(draws, 1 / draws), True
-    sets = (np.arange(2**count)[:, None] >> np.arange(count)) % 2 > 0
+    sets = all_subsets(count)
     return sets, 1 / ((count + 1) * special.comb(count, sets.sum(1))), False

@@ -9,6 +9,14 @@ from torch.special import ndtr, ndtri
 SWEEPS = 12
 
 
+def among_held(correlation: Tensor, held: Tensor) -> Tensor:
+    """Return a correlation matrix for each of ``(draws, members)``, with only the held ones joined.
+
+    The others get the identity's entries, so that every coalition's matrix has the same size.
+    """
+    return correlation * (held[:, :, None] & held[:, None]) + (~held).diag_embed()
+
+
 def truncated_normal(
     mean: Tensor, std: Tensor | float, low: Tensor, high: Tensor, u: Tensor
 ) -> Tensor:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ppshap.inference.smc import IMPOSSIBLE
+from ppshap.subsets import all_subsets
 
 _MEMORY = 2**18
 
@@ -130,7 +131,7 @@ def _chunk(size: int) -> int:
 @cache
 def _subsets(count: int) -> Tensor:
     """Return which members each set has, ``(members, sets)``."""
-    return ((torch.arange(2**count) >> torch.arange(count)[:, None]) % 2).double()
+    return torch.from_numpy(all_subsets(count).T).contiguous().double()
 
 
 @cache

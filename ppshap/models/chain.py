@@ -14,7 +14,7 @@ from torch import Tensor
 from ppshap.models.columns import Column
 from ppshap.models.distributions import from_score
 from ppshap.models.linear import LinearSEM
-from ppshap.models.mechanisms import Equation, Mechanism
+from ppshap.models.mechanisms import STANDARD_NORMAL, Equation, Mechanism
 from ppshap.models.structural import report
 
 
@@ -81,7 +81,7 @@ class ChainModel:
         for component in self.components:
             factor = torch.linalg.cholesky(component.correlation).tolist()
             sources = tuple(f"{component.noise_name} ({i})" for i in range(len(factor)))
-            equations |= dict.fromkeys(sources, Equation((), (), 0.0, 1.0))
+            equations |= dict.fromkeys(sources, STANDARD_NORMAL)
             for (node, own), shares in zip(component.mechanisms.items(), factor, strict=True):
                 if not isinstance(own, Equation):
                     return None

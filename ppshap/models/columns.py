@@ -83,6 +83,11 @@ class Column:
         return self.kind in ("count", "integer", "binary")
 
     @property
+    def only_classes(self) -> bool:
+        """Whether nothing but a choice among `classes` can describe it."""
+        return self.kind in ("binary", "categorical", "few-valued")
+
+    @property
     def is_discrete(self) -> bool:
         """Whether it has few enough values to be treated as classes."""
         return self.kind == "binary" or (self.kind != "continuous" and self.levels is not None)
@@ -139,9 +144,7 @@ class Column:
             return pd.Series(self.levels.take(values.astype(np.intp)), dtype=self.dtype)
         if self.kind == "continuous" or self.dtype.kind == "f":
             return values
-        narrow = np.dtype(getattr(self.dtype, "numpy_dtype", self.dtype))
-        cast = values.astype(narrow)
-        return pd.Series(cast, dtype=self.dtype) if (cast == values).all() else values
+        return narrowed(values, self.dtype)
 
     def inputs(self, value: Tensor, curved: bool) -> Tensor:
         """Return what a mechanism sees of this parent, along a new last axis.
@@ -157,6 +160,12 @@ class Column:
         elif curved and self.kind != "binary":
             terms.append(((value - self.median) / self.spread).asinh())
         return torch.stack(terms, -1)
+
+
+def narrowed(values: np.ndarray, dtype: Any) -> Any:
+    """Return ``values`` in a table's ``dtype``, or as they are if some would not survive that."""
+    cast = values.astype(getattr(dtype, "numpy_dtype", dtype))
+    return pd.Series(cast, dtype=dtype) if (cast == values).all() else values
 
 
 def _categories(series: pd.Series) -> pd.Index:

@@ -57,6 +57,9 @@ class Equation(NamedTuple):
         return dist.Normal(mean, self.std) if self.std else dist.Delta(mean)
 
 
+STANDARD_NORMAL = Equation((), (), 0.0, 1.0)
+
+
 @dataclass(frozen=True)
 class Network:
     """A linear map of the parents, plus a small neural network of them if it has ``layers``."""

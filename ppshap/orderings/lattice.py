@@ -11,7 +11,8 @@ from torch import Tensor
 
 from ppshap.graphs.separation import Mask
 from ppshap.noise import Noise
-from ppshap.orderings.stages import Table, distinct
+from ppshap.orderings.stages import Table
+from ppshap.subsets import distinct
 
 MAX_SUBSETS = 2**18
 

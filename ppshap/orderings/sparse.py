@@ -16,6 +16,7 @@ from ppshap.noise import Noise
 from ppshap.orderings.lattice import Lattice, Moves, TooManySubsets, moves_where
 from ppshap.orderings.players import Players
 from ppshap.orderings.stages import Orderings, Stage, Table, Uniform
+from ppshap.subsets import all_subsets
 
 MAX_ENTANGLED_SPOUSES = 16
 
@@ -114,7 +115,7 @@ def blanket_orderings(
         )
     subsets = np.arange(2 ** entangled.sum())
     coalitions = np.tile(adjacent, (len(subsets), 1))
-    coalitions[:, entangled] = (subsets[:, None] >> np.arange(entangled.sum())) % 2 > 0
+    coalitions[:, entangled] = all_subsets(entangled.sum())
     waiting = connected(coalitions) & outsiders
     waiting[-1] = False
     monotone = waiting.copy()

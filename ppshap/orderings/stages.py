@@ -5,12 +5,11 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from ppshap.noise import Noise
+from ppshap.subsets import all_subsets, distinct
 
 
 class Table(NamedTuple):
@@ -49,7 +48,7 @@ class Uniform:
         if 2**count > limit:
             return None
         coalitions = torch.zeros(len(relevant), 2**count, dtype=torch.bool)
-        coalitions[relevant] = (torch.arange(2**count) >> torch.arange(count)[:, None]) % 2 > 0
+        coalitions[relevant] = torch.from_numpy(all_subsets(count).T)
         chances = [1 / (count * math.comb(count - 1, size)) for size in range(count)]
         by_size, sizes = torch.tensor([*chances, 0.0], dtype=torch.float64), coalitions.sum(0)
         return Table(coalitions, torch.where(coalitions, by_size[sizes - 1], -by_size[sizes]))
@@ -133,16 +132,3 @@ class Orderings:
             players = list(stage.players)
             times[players] = 2 * turn + stage.times(times[players], noise).double()
         return times
-
-
-def distinct(sets: NDArray[np.bool_]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Return where each distinct row first stands, and which of them each row is.
-
-    They are sorted so that a set comes after all its subsets.
-    """
-    packed = np.packbits(np.pad(sets, ((0, 0), (0, max(0, 64 - sets.shape[1])))), axis=1)
-    keys = np.ascontiguousarray(packed).view(
-        ">u8" if packed.shape[1] == 8 else f"V{packed.shape[1]}"
-    )
-    _, first, which = np.unique(keys[:, 0], return_index=True, return_inverse=True)
-    return first, which

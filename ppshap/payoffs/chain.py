@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from ppshap.distributions.quantiles import normal_quantile
-from ppshap.inference.copula import draw_within
+from ppshap.inference.copula import among_held, draw_within
 from ppshap.models.chain import ChainModel, Component
 from ppshap.models.distributions import from_score, score_range
 from ppshap.noise import Noise
@@ -85,8 +85,7 @@ class ChainPayoff(Pointwise):
             ]
             ranges = torch.stack(torch.broadcast_tensors(*ends), -1).unflatten(-1, (-1, 2))
             low, high = torch.where(held[..., None], ranges, 0.0).unbind(-1)
-            among = correlation * (held[:, :, None] & held[:, None]) + (~held).diag_embed()
-            precision = torch.linalg.inv(among)
+            precision = torch.linalg.inv(among_held(correlation, held))
             actual = draw_within(
                 precision, low, high, lambda k: uniform((names[0], "sweep", k), len(names))
             )

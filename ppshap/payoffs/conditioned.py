@@ -20,6 +20,7 @@ from ppshap.payoffs.simulated import Simulated
 from ppshap.payoffs.targets import Outcome, Target
 from ppshap.programs.handlers import Statement
 from ppshap.programs.simulator import Simulator
+from ppshap.programs.trace import read_density
 
 MAX_DIMENSIONS = 300
 _MEMORY = 2**21  # numbers in the particles of one batch
@@ -80,9 +81,8 @@ class Conditioned(Simulated):
     def _read(
         self, statement: Statement, natural: Tensor, held: Tensor | None
     ) -> dict[str, Tensor]:
-        if held is None:
-            return self.target.read(statement, natural, held)
-        return {"log density": families.log_density(statement.distribution, held, natural)}
+        read = self.target.read if held is None else read_density
+        return read(statement, natural, held)
 
     def _with_sink(self, graph: nx.DiGraph) -> Separation:
         graph = graph.subgraph(with_ancestors(graph, self.simulator.explained)).copy()

@@ -9,6 +9,7 @@ from torch.linalg import solve_triangular
 
 from ppshap.distributions.quantiles import normal_quantile
 from ppshap.graphs.acyclic import with_ancestors
+from ppshap.inference.copula import among_held
 from ppshap.models.linear import LinearSEM
 from ppshap.noise import Noise
 from ppshap.orderings.players import Players
@@ -82,8 +83,7 @@ class GaussianOutcome(_Gaussian, Affine):
 
     def exactly(self, coalitions: Tensor, rows: Tensor) -> Tensor:
         held = coalitions[self.owners].T
-        system = self.correlation * (held[:, :, None] & held[:, None]) + (~held).diag_embed()
-        slopes = torch.linalg.solve(system, self._cross * held)
+        slopes = torch.linalg.solve(among_held(self.correlation, held), self._cross * held)
         return (self.means[-1] + self.deviations[rows] @ slopes.T)[..., None]
 
     def along(self, order: Tensor, rows: Tensor, noise: Noise) -> Iterator[Tensor]:

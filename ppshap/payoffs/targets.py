@@ -14,7 +14,7 @@ from torch.nn.functional import one_hot
 
 from ppshap.distributions import families
 from ppshap.errors import listing
-from ppshap.models.columns import Column
+from ppshap.models.columns import Column, narrowed
 from ppshap.models.mechanisms import Equation
 from ppshap.payoffs.predictors import Adapter
 from ppshap.programs.handlers import Statement
@@ -173,8 +173,7 @@ def _restored(column: np.ndarray, dtype: Any) -> Any:
     if isinstance(dtype, pd.CategoricalDtype):
         codes = dtype.categories.astype(np.float64).get_indexer(column)
         return pd.Categorical.from_codes(codes, dtype=dtype) if codes.min() >= 0 else column
-    cast = column.astype(getattr(dtype, "numpy_dtype", dtype))
-    return pd.Series(cast, dtype=dtype) if (cast == column).all() else column
+    return narrowed(column, dtype)
 
 
 def check_finite(target: Target, draws: Tensor, index: pd.Index, rows: Tensor | None) -> Tensor:

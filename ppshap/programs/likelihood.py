@@ -8,13 +8,13 @@ import networkx as nx
 import torch
 from torch import Tensor
 
-from ppshap.distributions import families
 from ppshap.errors import listing
 from ppshap.graphs.acyclic import with_ancestors
 from ppshap.inference.smc import IMPOSSIBLE
 from ppshap.programs.handlers import Statement
 from ppshap.programs.normals import OTHER_NOISE, NormalInputs, OneParticle, lay_out
 from ppshap.programs.simulator import Simulator
+from ppshap.programs.trace import read_density
 
 _BATCH = 2**17
 
@@ -32,7 +32,7 @@ class Likelihood:
 
     def __init__(self, simulator: Simulator, parameters: Collection[str]) -> None:
         self._simulator, self.rows, columns = simulator, len(simulator.index), list(simulator.held)
-        trace, self.obstacle = simulator.trace(_read, [*columns, *parameters])
+        trace, self.obstacle = simulator.trace(read_density, [*columns, *parameters])
         if self.obstacle and (parameters or simulator.unseen):
             raise ValueError(
                 "Integrating out a model's parameters needs it to run in batches, and any "
@@ -89,7 +89,7 @@ class Likelihood:
 
         def score(site: Statement, natural: Tensor) -> None:
             if site.name in held:
-                total[at] += _read(site, natural, held[site.name])["log density"].detach()
+                total[at] += read_density(site, natural, held[site.name])["log density"].detach()
             elif not (self.hidden or site.deterministic or site.name in simulator.statements):
                 raise ValueError(
                     f"Only some runs have the hidden site {site.name!r}. Give it to all."
@@ -109,12 +109,6 @@ class Likelihood:
         if total.amax() == math.inf:
             raise ValueError("The density of a row is infinite, so it cannot be compared.")
         return total
-
-
-def _read(statement: Statement, natural: Tensor, held: Tensor | None) -> dict[str, Tensor]:
-    if held is None:
-        return {}
-    return {"log density": families.log_density(statement.distribution, held, natural)}
 
 
 def _check_roles(graph: nx.DiGraph, simulator: Simulator, parameters: Collection[str]) -> None:

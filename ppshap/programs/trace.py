@@ -28,6 +28,12 @@ def read_nothing(statement: Statement, natural: Tensor, held: Tensor | None) -> 
     return {}
 
 
+def read_density(statement: Statement, natural: Tensor, held: Tensor | None) -> dict[str, Tensor]:
+    if held is None:
+        return {}
+    return {"log density": families.log_density(statement.distribution, held, natural)}
+
+
 @dataclass
 class TracedSite:
     """Where a site lies on the tape.

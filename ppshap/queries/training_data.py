@@ -65,7 +65,8 @@ def _regressors(mechanisms: Any, sample: Sample) -> dict[str, Any]:
             raise TypeError(
                 f"mechanisms[{node!r}] must be a scikit-learn regressor, not {regressor!r}."
             )
-        if (kind := sample.columns[node].kind) in ("binary", "categorical", "few-valued"):
+        if sample.columns[node].only_classes:
+            kind = sample.columns[node].kind
             raise ValueError(f"{node!r} is {kind}, so a regressor plus noise cannot describe it.")
     return regressors
 
