@@ -1,10 +1,10 @@
 """Choosing a node's mechanism by its fit to rows held out."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
-from itertools import chain
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from torch.special import ndtri
 from ppshap.fitting.learners import Learner, Task
 from ppshap.fitting.sample import Sample
 from ppshap.models.distributions import from_score
-from ppshap.models.mechanisms import Equation, Mechanism
+from ppshap.models.mechanisms import Equation, Fitted, Mechanism
 from ppshap.noise import seeded_generator
 
 MIN_ROWS = 50  # with fewer, held-out rows cannot tell mechanisms apart
@@ -23,6 +23,9 @@ _ENOUGH_HELD_OUT = 1500
 _LEVELS = (torch.arange(20, dtype=torch.float64)[:, None] + 0.5) / 20
 
 
+_Kind = Callable[..., Fitted]  # a method of `Task`, not yet bound to one
+
+
 class _Trial(NamedTuple):
     """For each held-out row, a proper loss, and the squared error that is reported."""
 
@@ -30,66 +33,77 @@ class _Trial(NamedTuple):
     errors: Tensor
 
 
-def select(task: Task, sample: Sample, only_linear: bool) -> tuple[Learner, float | None]:
-    """Return the simplest learner that no other clearly beats, and its held-out R²."""
-    final = list(chain(*_candidates(task, sample, only_linear)))
-    if len(sample) < MIN_ROWS:
-        return final[0], None
-    simple, deep = _candidates(replace(task, steps=_TRIAL_STEPS), sample, only_linear)
-    order = torch.randperm(len(sample), generator=seeded_generator(task.seed))
-    folds = order.tensor_split(_FOLDS)
+class _Folds:
+    """Cross-validation of one task, which fits each kind to each fold at most once."""
 
-    @cache
-    def on_fold(learner: Learner, fold: int) -> _Trial:
-        training = sample.take(torch.cat([rows for i, rows in enumerate(folds) if i != fold]))
-        return _trial(task, learner(training), sample.take(folds[fold]))
+    def __init__(self, task: Task, sample: Sample) -> None:
+        self._task, self._sample = task, sample
+        order = torch.randperm(len(sample), generator=seeded_generator(task.seed))
+        self.rows = order.tensor_split(_FOLDS)
+        self._trials: dict[tuple[_Kind, int], _Trial] = {}
 
-    def trial(learner: Learner, count: int) -> _Trial:
-        parts = zip(*(on_fold(learner, fold) for fold in range(count)), strict=True)
+    def trial(self, kind: _Kind, folds: int) -> _Trial:
+        parts = zip(*(self._on_fold(kind, fold) for fold in range(folds)), strict=True)
         return _Trial(*map(torch.cat, parts))
 
+    def _on_fold(self, kind: _Kind, fold: int) -> _Trial:
+        if (kind, fold) not in self._trials:
+            others = torch.cat([rows for i, rows in enumerate(self.rows) if i != fold])
+            mechanism = kind(self._task, self._sample.take(others))
+            held_out = self._sample.take(self.rows[fold])
+            self._trials[kind, fold] = _trial(self._task, mechanism, held_out)
+        return self._trials[kind, fold]
+
+
+def select(task: Task, sample: Sample, only_linear: bool) -> tuple[Learner, float | None]:
+    """Return the simplest learner that no other clearly beats, and its held-out R²."""
+    simple, deep = _candidates(task, sample, only_linear)
+    if len(sample) < MIN_ROWS:
+        return partial(simple[0], task), None
+    folds = _Folds(replace(task, steps=_TRIAL_STEPS), sample)
     # Networks are slow to fit, so they are judged on no more folds than it takes.
-    few = min(_FOLDS, -(-_ENOUGH_HELD_OUT // len(folds[0])))
+    few = min(_FOLDS, -(-_ENOUGH_HELD_OUT // len(folds.rows[0])))
     best, count = simple[0], _FOLDS
-    for learner in [*simple[1:], *deep]:
-        both = few if learner in deep else _FOLDS
-        if _clearly_better(trial(learner, both).losses, trial(best, both).losses):
-            best, count = learner, both
-    chosen = final[[*simple, *deep].index(best)]
+    for kind in [*simple[1:], *deep]:
+        both = few if kind in deep else _FOLDS
+        if _clearly_better(folds.trial(kind, both).losses, folds.trial(best, both).losses):
+            best, count = kind, both
     if not task.parents:
-        return chosen, None
-    alone = _candidates(replace(task, parents=[]), sample, only_linear)[0][0]
-    baseline = trial(alone, count).errors.mean()
-    return chosen, float(1 - trial(best, count).errors.mean() / baseline) if baseline else None
+        return partial(best, task), None
+    alone = replace(task, parents=[])
+    simplest = _candidates(alone, sample, only_linear)[0][0]
+    baseline = _Folds(alone, sample).trial(simplest, count).errors.mean()
+    score = float(1 - folds.trial(best, count).errors.mean() / baseline) if baseline else None
+    return partial(best, task), score
 
 
-def _candidates(
-    task: Task, sample: Sample, only_linear: bool
-) -> tuple[list[Learner], list[Learner]]:
-    """Return the learners that suit a node: simple ones, in order of preference, and networks."""
+def _candidates(task: Task, sample: Sample, only_linear: bool) -> tuple[list[_Kind], list[_Kind]]:
+    """Return the kinds that suit a node: simple ones, in order of preference, and networks."""
     node = task.node
     numeric = all(parent.kind != "categorical" for parent in task.parents)
-    normal = task.gaussian if numeric else partial(task.additive, normal=True)
-    flexible: list[Any]
+    normal: _Kind = Task.gaussian if numeric else partial(Task.additive, normal=True)
+    flexible: list[_Kind]
     if node.only_classes:
-        flexible = [task.classes]
+        flexible = [Task.classes]
     elif only_linear:
         return [normal], []
     elif node.kind == "count":
-        flexible = [task.counts, partial(task.counts, log_link=True), task.additive, task.warped]
-        flexible += [task.classes] if node.levels is not None else []
+        flexible = [Task.counts, partial(Task.counts, log_link=True), Task.additive, Task.warped]
+        flexible += [Task.classes] if node.levels is not None else []
     else:
-        flexible = [task.additive, task.warped]
+        flexible = [Task.additive, Task.warped]
     # Held-out loss hardly sees a heap of equal values, such as exact zeros, but predictors do.
     counts = sample.values[node.name].unique(return_counts=True)[1]
     if heaped := len(counts) > 20 and bool(counts.max() > 0.2 * len(sample)):
-        flexible.sort(key=lambda learner: learner != task.warped)
+        flexible.sort(key=lambda kind: kind != Task.warped)
     # Without a bound, a network's mean can do whatever a change of scale would.
     bounded = heaped or node.low > -math.inf
-    curved = [f for f in flexible if not isinstance(f, partial) and (bounded or f != task.warped)]
-    deep: list[Learner] = [partial(learner, deep=True) for learner in curved]
-    fits = node.kind == "continuous" and not heaped and _keeps_bounds(task, normal(sample), sample)
-    return [normal] * fits + flexible, deep if task.parents and not only_linear else []
+    curved = [f for f in flexible if not isinstance(f, partial) and (bounded or f != Task.warped)]
+    deep: list[_Kind] = [partial(kind, deep=True) for kind in curved]
+    smooth = node.kind == "continuous" and not heaped
+    if smooth and _keeps_bounds(task, normal(task, sample), sample):
+        flexible.insert(0, normal)
+    return flexible, deep if task.parents and not only_linear else []
 
 
 def _keeps_bounds(task: Task, mechanism: Mechanism, sample: Sample) -> bool:
