@@ -12,7 +12,8 @@ from ppshap.belief.parameters import Parameters
 from ppshap.belief.search import BATCHES, Belief
 from ppshap.graphs.equivalence import as_dag
 from ppshap.graphs.listed import GraphList
-from ppshap.models.candidates import Candidates, Draw, Model, probabilities
+from ppshap.models.candidates import Candidates, Draw, Model
+from ppshap.weights import probabilities
 
 _NEGLIGIBLE = 1e-6
 

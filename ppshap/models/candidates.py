@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from ppshap.errors import check_known, check_unique, listing
 from ppshap.graphs.equivalence import Parents, parents_in
 from ppshap.graphs.listed import GraphList
 from ppshap.models.background import Background
 from ppshap.models.structure import graph_of
 from ppshap.printing import Printed
+from ppshap.weights import by_name, probabilities
 
 Model = Callable[[], Any] | Background
 Offer = tuple[Hashable, Parents, Callable[[], Model]]
@@ -133,38 +133,3 @@ class DrawnCandidates(Candidates):
 
     def _parts(self) -> tuple[str, pd.DataFrame, str]:
         return f"Candidates drawn from {self.size:,} graphs", self._likely_edges(), ""
-
-
-def by_name(weights: Any, items: Any) -> Any:
-    """Return a Series as a mapping, if the items that it weighs have names to match it by."""
-    if isinstance(weights, pd.Series) and isinstance(items, Mapping):
-        check_unique(weights.index, "weights")
-        return weights.to_dict()
-    return weights
-
-
-def probabilities(weights: Any, names: list[Hashable], kind: str) -> NDArray[np.float64]:
-    """Return ``weights``, given in order or by name, scaled to sum to 1."""
-    if weights is None:
-        weights = np.ones(len(names))
-    if isinstance(weights, Mapping):
-        known = set(names)
-        for name in weights:
-            check_known(name, known, "weight's name", f"a {kind}")
-        if missing := [name for name in names if name not in weights]:
-            raise ValueError(f"weights has no entry for {listing(missing)}.")
-        weights = [weights[name] for name in names]
-    array = np.asarray(weights, dtype=np.float64)
-    if array.shape != (len(names),):
-        raise ValueError(
-            f"weights has shape {array.shape}, but needs one number for each of "
-            f"the {len(names)} models."
-        )
-    if bad := [name for name, w in zip(names, array, strict=True) if not 0 <= w < np.inf]:
-        raise ValueError(f"weights is negative or not finite for {kind} {listing(bad)}.")
-    if not array.any():
-        raise ValueError(f"The weights are all zero. At least one {kind} needs a positive weight.")
-    array = array / array.max()
-    array /= array.sum()
-    array.flags.writeable = False
-    return array

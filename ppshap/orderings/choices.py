@@ -9,11 +9,12 @@ import torch
 
 from ppshap.errors import check_known
 from ppshap.graphs.separation import Separation
-from ppshap.models.candidates import probabilities
+from ppshap.orderings.blanket import MarkovBlanket, blanket_orderings
 from ppshap.orderings.causal import ConsistentOrderings, consistent
 from ppshap.orderings.players import Players
-from ppshap.orderings.sparse import MarkovBlanket, blanket_orderings, sparsest
+from ppshap.orderings.sparse import sparsest
 from ppshap.orderings.stages import Listed, Orderings, Uniform
+from ppshap.weights import probabilities
 
 NAMES = ("uniform", "sparsest", "markov_blanket", "distal", "proximate")
 _KINDS = {

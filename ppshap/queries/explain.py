@@ -17,9 +17,9 @@ from ppshap.models.background import Background
 from ppshap.models.candidates import Candidates, DrawnCandidates, Model
 from ppshap.models.chain import ChainModel
 from ppshap.models.informed import Informed
+from ppshap.orderings.blanket import MarkovBlanket
 from ppshap.orderings.choices import describe, uses_graph
 from ppshap.orderings.players import Players
-from ppshap.orderings.sparse import MarkovBlanket
 from ppshap.payoffs.predictors import Adapter
 from ppshap.payoffs.targets import Outcome, Predictor
 from ppshap.programs.evidence import read_draws

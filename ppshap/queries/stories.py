@@ -16,7 +16,8 @@ from ppshap.graphs.chain import ChainGraph
 from ppshap.graphs.equivalence import EquivalenceClass, Parents, parents_in
 from ppshap.graphs.knowledge import Knowledge
 from ppshap.graphs.pattern import Pattern, causal_learn_graph
-from ppshap.models.candidates import Offer, by_name, probabilities
+from ppshap.models.candidates import Offer
+from ppshap.weights import by_name, probabilities
 
 Story = Parents | ChainGraph | EquivalenceClass
 

@@ -15,8 +15,8 @@ from ppshap.graphs.separation import Dependence, Separation
 from ppshap.graphs.testing import Tested
 from ppshap.models.candidates import Candidates, DrawnCandidates
 from ppshap.models.structure import graph_of
+from ppshap.orderings.blanket import MarkovBlanket
 from ppshap.orderings.causal import ConsistentOrderings
-from ppshap.orderings.sparse import MarkovBlanket
 
 _MAX_DAGS = 2000
 _MAX_AVERAGED, _MAX_AVERAGED_COLUMNS = 200, 30  # variables; four times as many with a target

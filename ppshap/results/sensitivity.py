@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ppshap.graphs.pattern import Edge
-from ppshap.models.candidates import Candidates, probabilities
+from ppshap.models.candidates import Candidates
 from ppshap.printing import Printed
 from ppshap.results.explanation import Array, line_index
+from ppshap.weights import probabilities
 
 LEVEL = 0.01
 
