@@ -19,8 +19,10 @@ _MEMORY = 2**24  # numbers in the matrices of one batch
 
 
 class GaussianScore(JointScore):
-    """Args:
-    blocks: Each node's columns, ``(rows, columns)``; by default its values or indicators.
+    """BGe, from the scatter matrix of the standardised columns.
+
+    Args:
+        blocks: Each node's columns, ``(rows, columns)``; by default its values or indicators.
     """
 
     def __init__(self, sample: Sample, blocks: Mapping[str, np.ndarray] | None = None) -> None:

@@ -16,8 +16,10 @@ BLOCK, LARGE_BLOCK = 8, 11
 
 
 class Chains:
-    """Attributes:
-    state: Each node's family in each chain, ``(chains, nodes)``.
+    """Markov chains over DAGs, which advance together.
+
+    Attributes:
+        state: Each node's family in each chain, ``(chains, nodes)``.
     """
 
     def __init__(self, families: Families, count: int, seed: int) -> None:

@@ -22,9 +22,11 @@ _MOST_WORK, _MOST_RUNS = 2e9, 3e5  # rows times draws in one estimate, in batche
 
 
 class Integral:
-    """Attributes:
-    log_evidence, error: The estimate, and its standard error.
-    effective_draws: How many independent draws of the parameters it is worth.
+    """An estimate of one program's evidence, which can be refined.
+
+    Attributes:
+        log_evidence, error: The estimate, and its standard error.
+        effective_draws: How many independent draws of the parameters it is worth.
     """
 
     def __init__(self, likelihood: Likelihood, seed: int) -> None:

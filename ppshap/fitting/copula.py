@@ -104,8 +104,10 @@ class Coupled(NamedTuple):
 
 
 class Copula:
-    """Args:
-    parents: Of the nodes that are joined, in causal order.
+    """Joins some nodes' fitted mechanisms, at any correlation of their noises.
+
+    Args:
+        parents: Of the nodes that are joined, in causal order.
     """
 
     def __init__(self, parents: Parents, fitter: Fitter) -> None:

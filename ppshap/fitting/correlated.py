@@ -19,9 +19,11 @@ _SEARCHES = 8
 
 
 class Solution(NamedTuple):
-    """Attributes:
-    loadings: Each node's noise in terms of the standardised columns, ``(columns, nodes)``.
-    log_likelihood: Of one row, up to a constant for each node.
+    """The best equations at one correlation matrix.
+
+    Attributes:
+        loadings: Each node's noise in terms of the standardised columns, ``(columns, nodes)``.
+        log_likelihood: Of one row, up to a constant for each node.
     """
 
     correlation: np.ndarray

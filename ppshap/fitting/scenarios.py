@@ -19,8 +19,10 @@ from ppshap.models.structural import StructuralModel
 
 
 class Scenarios:
-    """Attributes:
-    limits: The correlations that all the pairs can share lie strictly between these.
+    """Maps a correlation that the noises of some pairs share to the model that has it.
+
+    Attributes:
+        limits: The correlations that all the pairs can share lie strictly between these.
     """
 
     def __init__(self, graph: Parents, pairs: Sequence[Edge], fitter: Fitter) -> None:

@@ -16,8 +16,10 @@ Family = tuple[str, frozenset[str]]  # a node and its parents
 
 @dataclass(frozen=True, eq=False)
 class GraphList:
-    """Attributes:
-    members: Which families each graph has, ``(graphs, families)``.
+    """Graphs as the rows of a sparse matrix, with a column for each distinct family.
+
+    Attributes:
+        members: Which families each graph has, ``(graphs, families)``.
     """
 
     families: Sequence[Family]

@@ -14,9 +14,11 @@ from ppshap.graphs.equivalence import Parents, as_dag
 
 @dataclass(frozen=True, eq=False)
 class Projection:
-    """Attributes:
-    directed: The measured nodes, with an edge for each path through hidden ones.
-    confounded: The same nodes, with an edge where two share a hidden ``cause``.
+    """A graph of the measured nodes alone, with directed and bidirected edges.
+
+    Attributes:
+        directed: The measured nodes, with an edge for each path through hidden ones.
+        confounded: The same nodes, with an edge where two share a hidden ``cause``.
     """
 
     directed: nx.DiGraph

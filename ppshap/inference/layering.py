@@ -34,8 +34,10 @@ def draw_dags(weights: Tensor, problems: Tensor, generator: torch.Generator) -> 
 
 
 class _Layers:
-    """Args:
-    within: The weight of all of a node's parent sets inside a set, ``(problems, sets, nodes)``.
+    """Draws the layering of a DAG, each layer given those before it.
+
+    Args:
+        within: The weight of all of a node's parent sets inside a set, ``(problems, sets, nodes)``.
     """
 
     def __init__(self, within: Tensor) -> None:

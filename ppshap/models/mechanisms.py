@@ -18,8 +18,10 @@ Values = Mapping[str, Tensor]
 
 
 class Mechanism(Protocol):
-    """Attributes:
-    score: How much of the node it explains in rows held out, if it was fitted.
+    """A node's distribution, as a function of its parents' values.
+
+    Attributes:
+        score: How much of the node it explains in rows held out, if it was fitted.
     """
 
     @property

@@ -20,7 +20,9 @@ _BATCH = 2**17
 
 
 class Likelihood:
-    """Args:
+    """Each row's log density, given the noise of the parameters and of its hidden sites.
+
+    Args:
         simulator: It holds the table's columns.
         parameters: The sites that all rows share.
 

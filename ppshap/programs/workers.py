@@ -34,9 +34,11 @@ _opened: dict[uuid.UUID, tuple[Any, Any]] = {}
 
 
 class Workers(Generic[Shared]):
-    """Args:
-    shared: What every task needs. A worker unpacks it once.
-    probe: A quick computation on it, which each worker must reproduce.
+    """Runs tasks in this process or on joblib's workers, with the same results.
+
+    Args:
+        shared: What every task needs. A worker unpacks it once.
+        probe: A quick computation on it, which each worker must reproduce.
     """
 
     def __init__(
