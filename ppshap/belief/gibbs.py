@@ -24,10 +24,8 @@ class Chains:
 
     def __init__(self, families: Families, count: int, seed: int) -> None:
         self._families, self._nodes, self._sweeps = families, len(families.nodes), 0
-        self._rng, self._generator = (
-            np.random.default_rng(seed),
-            torch.Generator().manual_seed(seed),
-        )
+        self._rng = np.random.default_rng(seed)
+        self._generator = torch.Generator().manual_seed(seed)
         start = [families.index[family] for family in enumerate(families.required)]
         self.state = np.tile(start, (count, 1))
         self._parents = np.zeros((0, 1), np.intp)
@@ -39,14 +37,9 @@ class Chains:
         new = [members(parents) for _, parents in listed[len(self._parents) :]]
         width = max([self._parents.shape[1], *map(len, new)])
         padding = ((0, 0), (0, width - self._parents.shape[1]))
-        self._parents = np.vstack(
-            [
-                np.pad(self._parents, padding, constant_values=nodes),
-                np.array([own + [nodes] * (width - len(own)) for own in new], int).reshape(
-                    -1, width
-                ),
-            ]
-        )
+        known = np.pad(self._parents, padding, constant_values=nodes)
+        added = np.array([own + [nodes] * (width - len(own)) for own in new], int)
+        self._parents = np.vstack([known, added.reshape(-1, width)])
         owners = np.array([node for node, _ in listed])
         self._own = [np.flatnonzero(owners == node) for node in range(nodes)]
         self._offers = np.clip(20 * use, 100 / np.bincount(owners)[owners], 1).clip(max=1)

@@ -124,11 +124,8 @@ class Copula:
         for i, own in enumerate(self._observed):
             # What the earlier nodes tell of this one's noise, and what its parents tell of that.
             told, revealed = Mix(), Mix()
-            for weight, noise in zip(
-                np.linalg.solve(correlation[:i, :i], correlation[i, :i]).tolist(),
-                noises,
-                strict=True,
-            ):
+            slopes = np.linalg.solve(correlation[:i, :i], correlation[i, :i]).tolist()
+            for weight, noise in zip(slopes, noises, strict=True):
                 for term, share in noise.items() if weight else ():
                     told[term] = told.get(term, 0.0) + weight * share
             for term, weight in told.items():

@@ -103,10 +103,8 @@ class Fitter:
 
     def _correlation(self, mechanisms: Mapping[str, Mechanism], sample: Sample) -> Tensor:
         """Return the copula's correlation, by stochastic EM if some members are discrete."""
-        identity, generator = (
-            torch.eye(len(mechanisms)),
-            seeded_generator(self._seed, list(mechanisms)),
-        )
+        identity = torch.eye(len(mechanisms))
+        generator = seeded_generator(self._seed, list(mechanisms))
         if len(mechanisms) == 1:
             return identity
         ranges = [
@@ -170,9 +168,8 @@ def _check_identified(task: Task, sample: Sample) -> None:
     blocks = [block - block.mean(0) for block in blocks]
     for i, (parent, block) in enumerate(zip(task.parents, blocks, strict=True)):
         others = torch.cat([block[:, :0], *blocks[:i], *blocks[i + 1 :]], 1)
-        slopes = torch.linalg.pinv(others.T @ others, rtol=1e-12, hermitian=True) @ (
-            others.T @ block
-        )
+        inverse = torch.linalg.pinv(others.T @ others, rtol=1e-12, hermitian=True)
+        slopes = inverse @ (others.T @ block)
         if (block - others @ slopes).square().sum() <= 1e-12 * len(sample):
             rest = [other.name for other in task.parents if other is not parent]
             raise redundant_parent(

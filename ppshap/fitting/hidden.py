@@ -71,8 +71,9 @@ class Recipe:
     def for_observations(self) -> StructuralModel:
         """Return a model of the same distribution, in which every node has a density."""
         graph = Projection.of(self.graph, self.sample.columns)
-        use = self.draw or self.fit
-        mechanisms = {node: use(node, pillow) for node, pillow in graph.pillows().items()}
+        mechanisms = {
+            node: self._mechanism(node, pillow) for node, pillow in graph.pillows().items()
+        }
         return assembled(mechanisms, self.sample.columns, self)
 
     def with_given(self, given: Mapping[str, Mechanism]) -> "Recipe":
@@ -80,6 +81,9 @@ class Recipe:
 
     def assembled(self, mechanisms: Mapping[str, Mechanism]) -> StructuralModel:
         return assembled({**mechanisms, **self.given}, self.sample.columns, self)
+
+    def _mechanism(self, node: str, parents: frozenset[str]) -> Mechanism:
+        return (self.draw or self.fit)(node, parents)
 
     def _mechanisms(
         self, graph: Projection, features: Collection[str] = (), site: str | None = None
@@ -89,7 +93,7 @@ class Recipe:
             if district[0] in self.given:
                 continue
             if len(district) == 1:
-                mechanisms[district[0]] = (self.draw or self.fit)(district[0], pillows[district[0]])
+                mechanisms[district[0]] = self._mechanism(district[0], pillows[district[0]])
             elif all(isinstance(self.fit(node, pillows[node]), Equation) for node in district):
                 parents = {node: graph.parents(node) for node in district}
                 system = CorrelatedSystem(parents, self.moments or self.sample.moments)
@@ -111,10 +115,8 @@ class Recipe:
         mechanisms: dict[str, Mechanism] = {hidden: STANDARD_NORMAL}
         naturals: dict[str, str] = {}
         for node, pillow in pillows.items():
-            own, driver = (
-                (self.draw or self.fit)(node, pillow),
-                RowScore((hidden,), scores[node][rows]),
-            )
+            own = self._mechanism(node, pillow)
+            driver = RowScore((hidden,), scores[node][rows])
             if node == site:  # only its mean is wanted
                 mechanisms[node] = Driven(own, None, dict(naturals))
             else:

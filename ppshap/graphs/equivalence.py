@@ -207,15 +207,16 @@ def _compelled(dag: nx.DiGraph) -> dict[Edge, None]:
 def _extension(pattern: Pattern) -> nx.DiGraph:
     """Return one DAG that keeps the arrows and adds no collider, or raise naming the conflict."""
     if pattern.edges["bidirected"]:
+        remedy = "pass the graph itself in place of its class"
+        if loose := pattern.edges["undirected"]:
+            remedy = (
+                f"direct {listing(shown(loose, 'undirected'))}; if you are unsure how, pass a "
+                "list with one graph for each way"
+            )
         raise ValueError(
             f"The graph has {listing(shown(pattern.edges['bidirected'], 'bidirected'))}. That is a "
             "hidden confounder or, from PC, colliders that conflict; no DAG of these nodes has it. "
-            + (
-                f"To keep it, direct {listing(shown(loose, 'undirected'))}; if you are unsure "
-                "how, pass a list with one graph for each way."
-                if (loose := pattern.edges["undirected"])
-                else "To keep it, pass the graph itself in place of its class."
-            )
+            f"To keep it, {remedy}."
         )
     order, stuck = _peel(pattern, set(pattern.nodes))
     if stuck:

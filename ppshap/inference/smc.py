@@ -94,11 +94,9 @@ def _temper(
         peak = swarm.log_likelihood.amax((1, 2), keepdim=True)
         log_weights = step[:, None, None] * (swarm.log_likelihood - peak)
         swarm.log_evidence = swarm.log_evidence + log_weights.logsumexp(-1)
-        swarm.temperature, weights, done = (
-            swarm.temperature + step,
-            log_weights.softmax(-1),
-            step == left,
-        )
+        swarm.temperature = swarm.temperature + step
+        weights = log_weights.softmax(-1)
+        done = step == left
         if done.any():
             yield swarm[done], weights[done]
         if done.all():

@@ -65,14 +65,11 @@ class Column:
             kind = "few-valued"
         elif whole and abs(values).max() < 2**50:
             kind = "count" if values[0] == 0 or (values[0] > 0 and x.mean() < 10) else "integer"
-        low, high = (
-            (0.0, 1.0 if values[-1] <= 1 else math.inf) if values[0] >= 0 else (-math.inf, math.inf)
-        )
+        low = 0.0 if values[0] >= 0 else -math.inf
         # Small numbers are shares only if they come near 1; otherwise their unit is just large.
-        high = high if values[-1] > 0.5 else math.inf
-        return cls(
-            label, dtype, kind, pd.Index(values) if few else None, low, high, *map(float, shape)
-        )
+        high = 1.0 if low == 0 and 0.5 < values[-1] <= 1 else math.inf
+        levels = pd.Index(values) if few else None
+        return cls(label, dtype, kind, levels, low, high, *map(float, shape))
 
     @property
     def name(self) -> str:

@@ -114,9 +114,8 @@ class Regressor:
     estimator: Any
 
     def __call__(self, values: Values) -> Tensor:
-        return from_numpy(self.predict)(*(values[parent.name] for parent in self.parents))[
-            ..., None
-        ]
+        columns = [values[parent.name] for parent in self.parents]
+        return from_numpy(self.predict)(*columns)[..., None]
 
     def predict(self, *columns: np.ndarray) -> np.ndarray:
         return np.asarray(self.estimator.predict(as_frame(self.parents, columns)), float).ravel()

@@ -225,11 +225,9 @@ class _Problems:
     widths: Tensor
 
     def log_likelihood(self, z: Tensor, which: Tensor) -> Tensor:
-        cases, widths, total = (
-            self.cases.select(which),
-            self.widths[which],
-            z.new_zeros(z.shape[:2]),
-        )
+        cases = self.cases.select(which)
+        widths = self.widths[which]
+        total = z.new_zeros(z.shape[:2])
         if (widths > 1).any():
             total -= (z.square() @ (widths.square() - 1)[..., None])[..., 0] / 2
             z = z * widths[:, None]

@@ -112,12 +112,7 @@ class DiscreteNetwork(Exact):
             raise _NotSmallAndDiscrete
         if _is_fixed(statement):
             values = lookup(name, "value", grid)
-            self._domains[name] = values.unique(dim=0) if values.dim() > 1 else values.unique()
-            if values.dim() == 1:  # levels that differ only by rounding are one
-                own = self._domains[name]
-                self._domains[name] = own[
-                    torch.cat([torch.tensor([True]), ~families.same_value(own[1:], own[:-1])])
-                ]
+            self._domains[name] = _levels(values)
             if len(values) * len(self._domains[name]) > 16 * MAX_TABLE:
                 raise _NotSmallAndDiscrete
             table = _matches(self._domains[name], values).T
@@ -150,6 +145,14 @@ def _is_fixed(statement: Statement) -> bool:
 
 def _is_discrete(statement: Statement) -> bool:
     return _is_fixed(statement) or families.probabilities(statement.distribution) is not None
+
+
+def _levels(values: Tensor) -> Tensor:
+    """Return the distinct values. Numbers that differ only by rounding are one."""
+    if values.dim() > 1:
+        return values.unique(dim=0)
+    levels = values.unique()
+    return levels[torch.cat([torch.tensor([True]), ~families.same_value(levels[1:], levels[:-1])])]
 
 
 def _matches(domain: Tensor, values: Tensor) -> Tensor:

@@ -31,9 +31,8 @@ class _Gaussian(Payoff):
         nodes = with_ancestors(model.graph, [*self.names, *others])
         weights, intercepts, std = model.matrices(nodes)
         position = {node: i for i, node in enumerate(nodes)}
-        wanted = torch.eye(len(nodes), dtype=std.dtype)[
-            [position[n] for n in [*self.names, *others]]
-        ]
+        places = [position[name] for name in [*self.names, *others]]
+        wanted = torch.eye(len(nodes), dtype=std.dtype)[places]
         effects = solve_triangular(-weights, wanted, upper=False, left=False, unitriangular=True)
         self.means, loadings = effects @ intercepts, effects * std
         self.scales = loadings[:count].norm(dim=1)
@@ -127,9 +126,8 @@ class GaussianPrediction(_Gaussian):
 
     def ends(self, rows: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         natural = self.means + self.scales * self._natural(noise)
-        return self._predict(natural.T[:, None], None), self._predict(
-            self.data[rows].T[..., None], rows
-        )
+        base = self._predict(natural.T[:, None], None)
+        return base, self._predict(self.data[rows].T[..., None], rows)
 
     def along(self, order: Tensor, rows: Tensor, noise: Noise) -> Iterator[Tensor]:
         features, factor, ends = self._factorised(order)

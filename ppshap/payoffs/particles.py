@@ -115,10 +115,8 @@ class ParticleLoop(_Particles):
 
     def _run(self, z: Tensor, cases: Cases, case: int, particle: int, visit: Visitor) -> None:
         held = self._held(cases, case)
-        noise, draw = (
-            OneParticle(self.columns, z[case, particle]),
-            int(cases.posterior_draws[case]),
-        )
+        noise = OneParticle(self.columns, z[case, particle])
+        draw = int(cases.posterior_draws[case])
         # Under a condition, parameters may be invalid where the likelihood is zero anyway.
         self.simulator.run(noise, 0, visit, held, cases.row, draw, validate=not held)
 

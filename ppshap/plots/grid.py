@@ -80,12 +80,8 @@ def _labels(e: Explanation, names: list[Hashable], positions: list[int]) -> list
             if change > 0 or (b, a) not in changed
         ]
         note = ", ".join(notes[:2]) + ", …" * (len(notes) > 2)
-        numbered = isinstance(name, Integral) and notes
-        labels.append(
-            f"{name}: {note}"
-            if numbered
-            else number(name)
-            if isinstance(name, float)
-            else short(name)
-        )
+        if isinstance(name, Integral) and notes:
+            labels.append(f"{name}: {note}")
+        else:
+            labels.append(number(name) if isinstance(name, float) else short(name))
     return labels

@@ -98,10 +98,8 @@ class Likelihood:
                 )
 
         for at in product(*map(range, total.shape)):
-            held, noise = (
-                simulator.at(int(rows[at[0]]), simulator.held),
-                OneParticle(self._hidden, hidden[at]),
-            )
+            held = simulator.at(int(rows[at[0]]), simulator.held)
+            noise = OneParticle(self._hidden, hidden[at])
             simulator.run(noise, 0, score, held, int(rows[at[0]]), validate=False)
         return self._finite(total)
 

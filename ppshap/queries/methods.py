@@ -137,10 +137,8 @@ def _for_program(simulator: Simulator, question: Question) -> Method:
             kind, payoff = "sampling", Looped(simulator, target, players, circuit, marginal)
         else:
             circuit, graph = circuit.marginal() if marginal else circuit, drawn or trace.graph
-            kind, payoff = (
-                "batched sampling",
-                Replayed(simulator, target, players, circuit, question.device),
-            )
+            kind = "batched sampling"
+            payoff = Replayed(simulator, target, players, circuit, question.device)
     elif payoff := DiscreteNetwork.of(simulator, target, players):
         kind, obstacle = "discrete", None
     else:
@@ -189,9 +187,8 @@ def _with_target(model: LinearSEM, question: Question) -> tuple[LinearSEM, str]:
     if isinstance(question.target, Outcome):
         return model, question.target.name
     assert question.target.equation
-    return LinearSEM.of(
-        {**model.mechanisms, _PREDICTION: question.target.equation}, {}
-    ), _PREDICTION
+    mechanisms = {**model.mechanisms, _PREDICTION: question.target.equation}
+    return LinearSEM.of(mechanisms, {}), _PREDICTION
 
 
 def _systems(models: Sequence[LinearSEM], question: Question) -> LinearSystems:

@@ -91,10 +91,8 @@ def posterior(
         nodes = [str(label) for label in data.columns]
         if len(nodes) > MAX_NODES:
             raise ValueError(f"The table has {len(nodes)} columns; the limit is {MAX_NODES}.")
-        given, leaves = (
-            None,
-            [a for a in nodes if not any(knowledge.allows(a, b) for b in nodes if b != a)],
-        )
+        given = None
+        leaves = [a for a in nodes if not any(knowledge.allows(a, b) for b in nodes if b != a)]
     else:
         stories = Stories.read(candidates, data, weights, hidden)
         nodes, leaves, given = stories.nodes, stories.leaves, _listed(stories)
@@ -195,9 +193,8 @@ def _log_prior(
     edges, present = graphs.edges
     required = present @ [edge in knowledge.required for edge in edges]
     banned = present @ [not knowledge.allows(*edge) for edge in edges]
-    if not (
-        allowed := (required == len(set(knowledge.required))) & (banned == 0) & (chances > 0)
-    ).any():
+    allowed = (required == len(set(knowledge.required))) & (banned == 0) & (chances > 0)
+    if not allowed.any():
         raise ValueError("The knowledge rules out every candidate.")
     log_prior = np.log(chances, out=np.full(len(chances), -np.inf), where=allowed)
     return log_prior + present @ [odds.at[edge] for edge in edges]
