@@ -101,9 +101,8 @@ def _candidates(task: Task, sample: Sample, only_linear: bool) -> tuple[list[_Ki
     curved = [f for f in flexible if not isinstance(f, partial) and (bounded or f != Task.warped)]
     deep: list[_Kind] = [partial(kind, deep=True) for kind in curved]
     smooth = node.kind == "continuous" and not heaped
-    if smooth and _keeps_bounds(task, normal(task, sample), sample):
-        flexible.insert(0, normal)
-    return flexible, deep if task.parents and not only_linear else []
+    simple = [normal] if smooth and _keeps_bounds(task, normal(task, sample), sample) else []
+    return simple + flexible, deep if task.parents and not only_linear else []
 
 
 def _keeps_bounds(task: Task, mechanism: Mechanism, sample: Sample) -> bool:
