@@ -14,14 +14,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ppshap.distributions.quantiles import normal_cdf
 from ppshap.fitting.correlated import shared_noise
 from ppshap.fitting.fitter import Fitter
 from ppshap.fitting.learners import Task
 from ppshap.graphs.equivalence import Parents
 from ppshap.models.distributions import score_range
 from ppshap.models.driven import Driven, Score
-from ppshap.models.mechanisms import Equation, Mechanism, Network, Values
-from ppshap.programs.quantiles import normal_cdf
+from ppshap.models.mechanisms import STANDARD_NORMAL, Mechanism, Network, Values
 from ppshap.tapes.precision import working_precision
 
 Mix = dict[Score, float]  # a weighted sum
@@ -104,8 +104,10 @@ class Coupled(NamedTuple):
 
 
 class Copula:
-    """Args:
-    parents: Of the nodes that are joined, in causal order.
+    """Joins some nodes' fitted mechanisms, at any correlation of their noises.
+
+    Args:
+        parents: Of the nodes that are joined, in causal order.
     """
 
     def __init__(self, parents: Parents, fitter: Fitter) -> None:
@@ -117,16 +119,13 @@ class Copula:
     @working_precision()
     def given(self, correlation: np.ndarray) -> Coupled:
         sources = [shared_noise(node) for node in self._parents]
-        mechanisms: dict[str, Mechanism] = dict.fromkeys(sources, Equation((), (), 0.0, 1.0))
+        mechanisms: dict[str, Mechanism] = dict.fromkeys(sources, STANDARD_NORMAL)
         factor, noises, misfit = np.linalg.cholesky(correlation).tolist(), list[Mix](), 0.0
         for i, own in enumerate(self._observed):
             # What the earlier nodes tell of this one's noise, and what its parents tell of that.
             told, revealed = Mix(), Mix()
-            for weight, noise in zip(
-                np.linalg.solve(correlation[:i, :i], correlation[i, :i]).tolist(),
-                noises,
-                strict=True,
-            ):
+            slopes = np.linalg.solve(correlation[:i, :i], correlation[i, :i]).tolist()
+            for weight, noise in zip(slopes, noises, strict=True):
                 for term, share in noise.items() if weight else ():
                     told[term] = told.get(term, 0.0) + weight * share
             for term, weight in told.items():

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ppshap.inference.smc import IMPOSSIBLE
+from ppshap.subsets import all_subsets
 
 _MEMORY = 2**18
 
@@ -33,8 +34,10 @@ def draw_dags(weights: Tensor, problems: Tensor, generator: torch.Generator) -> 
 
 
 class _Layers:
-    """Args:
-    within: The weight of all of a node's parent sets inside a set, ``(problems, sets, nodes)``.
+    """Draws the layering of a DAG, each layer given those before it.
+
+    Args:
+        within: The weight of all of a node's parent sets inside a set, ``(problems, sets, nodes)``.
     """
 
     def __init__(self, within: Tensor) -> None:
@@ -130,7 +133,7 @@ def _chunk(size: int) -> int:
 @cache
 def _subsets(count: int) -> Tensor:
     """Return which members each set has, ``(members, sets)``."""
-    return ((torch.arange(2**count) >> torch.arange(count)[:, None]) % 2).double()
+    return torch.from_numpy(all_subsets(count).T).contiguous().double()
 
 
 @cache

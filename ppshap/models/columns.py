@@ -65,14 +65,11 @@ class Column:
             kind = "few-valued"
         elif whole and abs(values).max() < 2**50:
             kind = "count" if values[0] == 0 or (values[0] > 0 and x.mean() < 10) else "integer"
-        low, high = (
-            (0.0, 1.0 if values[-1] <= 1 else math.inf) if values[0] >= 0 else (-math.inf, math.inf)
-        )
+        low = 0.0 if values[0] >= 0 else -math.inf
         # Small numbers are shares only if they come near 1; otherwise their unit is just large.
-        high = high if values[-1] > 0.5 else math.inf
-        return cls(
-            label, dtype, kind, pd.Index(values) if few else None, low, high, *map(float, shape)
-        )
+        high = 1.0 if low == 0 and 0.5 < values[-1] <= 1 else math.inf
+        levels = pd.Index(values) if few else None
+        return cls(label, dtype, kind, levels, low, high, *map(float, shape))
 
     @property
     def name(self) -> str:
@@ -81,6 +78,11 @@ class Column:
     @property
     def is_whole(self) -> bool:
         return self.kind in ("count", "integer", "binary")
+
+    @property
+    def only_classes(self) -> bool:
+        """Whether nothing but a choice among `classes` can describe it."""
+        return self.kind in ("binary", "categorical", "few-valued")
 
     @property
     def is_discrete(self) -> bool:
@@ -139,9 +141,7 @@ class Column:
             return pd.Series(self.levels.take(values.astype(np.intp)), dtype=self.dtype)
         if self.kind == "continuous" or self.dtype.kind == "f":
             return values
-        narrow = np.dtype(getattr(self.dtype, "numpy_dtype", self.dtype))
-        cast = values.astype(narrow)
-        return pd.Series(cast, dtype=self.dtype) if (cast == values).all() else values
+        return narrowed(values, self.dtype)
 
     def inputs(self, value: Tensor, curved: bool) -> Tensor:
         """Return what a mechanism sees of this parent, along a new last axis.
@@ -157,6 +157,12 @@ class Column:
         elif curved and self.kind != "binary":
             terms.append(((value - self.median) / self.spread).asinh())
         return torch.stack(terms, -1)
+
+
+def narrowed(values: np.ndarray, dtype: Any) -> Any:
+    """Return ``values`` in a table's ``dtype``, or as they are if some would not survive that."""
+    cast = values.astype(getattr(dtype, "numpy_dtype", dtype))
+    return pd.Series(cast, dtype=dtype) if (cast == values).all() else values
 
 
 def _categories(series: pd.Series) -> pd.Index:

@@ -11,15 +11,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, silu
 
+from ppshap.distributions.quantiles import from_numpy
 from ppshap.models.columns import Column
-from ppshap.programs.quantiles import from_numpy
 
 Values = Mapping[str, Tensor]
 
 
 class Mechanism(Protocol):
-    """Attributes:
-    score: How much of the node it explains in rows held out, if it was fitted.
+    """A node's distribution, as a function of its parents' values.
+
+    Attributes:
+        score: How much of the node it explains in rows held out, if it was fitted.
     """
 
     @property
@@ -55,6 +57,9 @@ class Equation(NamedTuple):
         for parent, weight in zip(self.parents, self.weights, strict=True):
             mean = mean + weight * values[parent]
         return dist.Normal(mean, self.std) if self.std else dist.Delta(mean)
+
+
+STANDARD_NORMAL = Equation((), (), 0.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -109,9 +114,8 @@ class Regressor:
     estimator: Any
 
     def __call__(self, values: Values) -> Tensor:
-        return from_numpy(self.predict)(*(values[parent.name] for parent in self.parents))[
-            ..., None
-        ]
+        columns = [values[parent.name] for parent in self.parents]
+        return from_numpy(self.predict)(*columns)[..., None]
 
     def predict(self, *columns: np.ndarray) -> np.ndarray:
         return np.asarray(self.estimator.predict(as_frame(self.parents, columns)), float).ravel()

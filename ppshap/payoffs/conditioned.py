@@ -8,6 +8,7 @@ import networkx as nx
 import torch
 from torch import Tensor
 
+from ppshap.distributions import families
 from ppshap.errors import listing
 from ppshap.graphs.acyclic import with_ancestors
 from ppshap.graphs.separation import Separation
@@ -17,9 +18,9 @@ from ppshap.orderings.players import Players
 from ppshap.payoffs.particles import Cases, ParticleLoop, ParticleReplay
 from ppshap.payoffs.simulated import Simulated
 from ppshap.payoffs.targets import Outcome, Target
-from ppshap.programs import families
 from ppshap.programs.handlers import Statement
 from ppshap.programs.simulator import Simulator
+from ppshap.programs.trace import read_density
 
 MAX_DIMENSIONS = 300
 _MEMORY = 2**21  # numbers in the particles of one batch
@@ -80,9 +81,8 @@ class Conditioned(Simulated):
     def _read(
         self, statement: Statement, natural: Tensor, held: Tensor | None
     ) -> dict[str, Tensor]:
-        if held is None:
-            return self.target.read(statement, natural, held)
-        return {"log density": families.log_density(statement.distribution, held, natural)}
+        read = self.target.read if held is None else read_density
+        return read(statement, natural, held)
 
     def _with_sink(self, graph: nx.DiGraph) -> Separation:
         graph = graph.subgraph(with_ancestors(graph, self.simulator.explained)).copy()
@@ -225,11 +225,9 @@ class _Problems:
     widths: Tensor
 
     def log_likelihood(self, z: Tensor, which: Tensor) -> Tensor:
-        cases, widths, total = (
-            self.cases.select(which),
-            self.widths[which],
-            z.new_zeros(z.shape[:2]),
-        )
+        cases = self.cases.select(which)
+        widths = self.widths[which]
+        total = z.new_zeros(z.shape[:2])
         if (widths > 1).any():
             total -= (z.square() @ (widths.square() - 1)[..., None])[..., 0] / 2
             z = z * widths[:, None]

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
+from ppshap.distributions.quantiles import normal_quantile
 from ppshap.graphs.acyclic import with_ancestors
+from ppshap.inference.copula import among_held
 from ppshap.models.linear import LinearSEM
 from ppshap.noise import Noise
 from ppshap.orderings.players import Players
 from ppshap.payoffs.payoff import Affine, Payoff
 from ppshap.payoffs.targets import Predictor, check_finite
-from ppshap.programs.quantiles import normal_quantile
 
 
 class _Gaussian(Payoff):
@@ -30,9 +31,8 @@ class _Gaussian(Payoff):
         nodes = with_ancestors(model.graph, [*self.names, *others])
         weights, intercepts, std = model.matrices(nodes)
         position = {node: i for i, node in enumerate(nodes)}
-        wanted = torch.eye(len(nodes), dtype=std.dtype)[
-            [position[n] for n in [*self.names, *others]]
-        ]
+        places = [position[name] for name in [*self.names, *others]]
+        wanted = torch.eye(len(nodes), dtype=std.dtype)[places]
         effects = solve_triangular(-weights, wanted, upper=False, left=False, unitriangular=True)
         self.means, loadings = effects @ intercepts, effects * std
         self.scales = loadings[:count].norm(dim=1)
@@ -82,8 +82,7 @@ class GaussianOutcome(_Gaussian, Affine):
 
     def exactly(self, coalitions: Tensor, rows: Tensor) -> Tensor:
         held = coalitions[self.owners].T
-        system = self.correlation * (held[:, :, None] & held[:, None]) + (~held).diag_embed()
-        slopes = torch.linalg.solve(system, self._cross * held)
+        slopes = torch.linalg.solve(among_held(self.correlation, held), self._cross * held)
         return (self.means[-1] + self.deviations[rows] @ slopes.T)[..., None]
 
     def along(self, order: Tensor, rows: Tensor, noise: Noise) -> Iterator[Tensor]:
@@ -127,9 +126,8 @@ class GaussianPrediction(_Gaussian):
 
     def ends(self, rows: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         natural = self.means + self.scales * self._natural(noise)
-        return self._predict(natural.T[:, None], None), self._predict(
-            self.data[rows].T[..., None], rows
-        )
+        base = self._predict(natural.T[:, None], None)
+        return base, self._predict(self.data[rows].T[..., None], rows)
 
     def along(self, order: Tensor, rows: Tensor, noise: Noise) -> Iterator[Tensor]:
         features, factor, ends = self._factorised(order)

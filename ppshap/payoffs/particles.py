@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ppshap.distributions import families
 from ppshap.payoffs.simulated import picked, stack_runs
 from ppshap.payoffs.targets import Target
-from ppshap.programs import families
 from ppshap.programs.circuit import Check
 from ppshap.programs.handlers import Statement
 from ppshap.programs.normals import OTHER_NOISE, NormalInputs, OneParticle, lay_out
@@ -115,10 +115,8 @@ class ParticleLoop(_Particles):
 
     def _run(self, z: Tensor, cases: Cases, case: int, particle: int, visit: Visitor) -> None:
         held = self._held(cases, case)
-        noise, draw = (
-            OneParticle(self.columns, z[case, particle]),
-            int(cases.posterior_draws[case]),
-        )
+        noise = OneParticle(self.columns, z[case, particle])
+        draw = int(cases.posterior_draws[case])
         # Under a condition, parameters may be invalid where the likelihood is zero anyway.
         self.simulator.run(noise, 0, visit, held, cases.row, draw, validate=not held)
 

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, Transform
 
+from ppshap.distributions import families
 from ppshap.noise import Noise
-from ppshap.programs import families
 from ppshap.programs.circuit import Check, Circuit, Switch, switch_step
 from ppshap.programs.handlers import Statement
 from ppshap.programs.program import Program
@@ -26,6 +26,12 @@ Reader = Callable[[Statement, Tensor, Tensor | None], dict[str, Tensor]]
 
 def read_nothing(statement: Statement, natural: Tensor, held: Tensor | None) -> dict[str, Tensor]:
     return {}
+
+
+def read_density(statement: Statement, natural: Tensor, held: Tensor | None) -> dict[str, Tensor]:
+    if held is None:
+        return {}
+    return {"log density": families.log_density(statement.distribution, held, natural)}
 
 
 @dataclass
