@@ -112,6 +112,8 @@ def test_count_quantiles_at_the_edges():
     assert counts.binomial_quantile(u, tensor(7.0), tensor(1.0)).tolist() == [7, 7, 7]
     assert counts.binomial_quantile(u, tensor(7.0), tensor(0.0)).tolist() == [0, 0, 0]
     assert counts.poisson_quantile(u, tensor(torch.nan)).isnan().all()
+    assert counts.poisson_quantile(u[:0], tensor(1.0)).tolist() == []
+    assert counts.negative_binomial_quantile(u[1], tensor(1e17), tensor(3e-17)) == 3
 
 
 def test_count_quantiles_of_many_draws_with_common_parameters():

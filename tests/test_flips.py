@@ -101,3 +101,13 @@ def test_a_parameter_that_only_some_coalitions_spoil_is_refused(assert_same, mon
     monkeypatch.setattr(Flips, "_sparse_is_quicker", lambda *_: True)
     with pytest.raises(ValueError, match="out of range when features are as in row 1"):
         explain(model, {"a": [0.2, 0.5], "b": [0.3, 0.3]}, target="y")
+
+
+def test_a_term_that_dwarfs_its_sum_does_not_take_the_others_with_it(assert_same):
+    def model():
+        x = [pyro.sample(f"x{i}", dist.Normal(0.0, 1.0)) for i in range(12)]
+        pyro.sample("y", dist.Normal(sum(own.exp() for own in x).log1p(), 1.0))
+
+    # The ordinary row shows that the sum is taken sparsely where it can be.
+    for first in (0.5, 25.0, 80.0):
+        assert_same(model, {f"x{i}": 0.5 for i in range(12)} | {"x0": first}, target="y")

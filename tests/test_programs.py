@@ -89,6 +89,7 @@ BATCHED = {
     "matmul": lambda a, b: (FLOAT32_ONES @ torch.stack([a, b]))[0] * b,
     "broadcast": lambda a, b: ((a + b) * torch.ones(32, 5)).mean() * b,
     "like": lambda a, b: (a * torch.ones_like(b) + b.clone().float()) * b,
+    "NumPy index": lambda a, b: torch.stack([a, b, b])[np.array([0, 2])].sum() * b,
     "network": lambda a, b: LAYER(torch.stack([a, b]))[0] * b,
     "in place": add_in_place,
     "mask": assign_by_mask,

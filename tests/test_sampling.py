@@ -258,3 +258,11 @@ def test_replicates_that_all_agree_on_a_step_still_have_an_error():
 def test_a_loose_tolerance_still_waits_for_a_rare_event(seed):
     e, truth = calibration.program("rare", seed, tolerance=0.05, random_state=seed)
     assert_values(e, truth)
+
+
+def test_a_value_that_float32_rounds_away_is_within_its_error():
+    def model():
+        a, b = pyro.sample("a", dist.Normal(0.0, 1.0)), pyro.sample("b", dist.Bernoulli(0.5))
+        pyro.deterministic("y", 1000 * a + 1e-5 * b)
+
+    assert_values(explain(model, {"a": [1.0] * 8, "b": 1}, target="y"), [1000, 5e-6])

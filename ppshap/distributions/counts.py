@@ -26,13 +26,13 @@ _MASSES = 12
 
 @one_step
 def poisson_quantile(u: Tensor, rate: Tensor) -> Tensor:
-    return _quantile(special.pdtr, u, rate, torch.ones_like(u.flatten()[0]), rate)
+    return _quantile(special.pdtr, u, rate, u.new_ones(()), rate)
 
 
 @one_step
 def binomial_quantile(u: Tensor, n: Tensor, p: Tensor) -> Tensor:
     def cdf(k: Array, n: Array, p: Array) -> Array:
-        return np.where(k < n, special.betainc(n - k, k + 1, 1 - p), 1.0)
+        return np.where(k < n, _beta_above(k + 1, n - k, p), 1.0)
 
     return _quantile(cdf, u, n * p, 1 - 2 * p, n, p)
 
@@ -40,9 +40,16 @@ def binomial_quantile(u: Tensor, n: Tensor, p: Tensor) -> Tensor:
 @one_step
 def negative_binomial_quantile(u: Tensor, n: Tensor, p: Tensor) -> Tensor:
     def cdf(k: Array, n: Array, p: Array) -> Array:
-        return special.betainc(n, k + 1, 1 - p)
+        return _beta_above(k + 1, n, p)
 
     return _quantile(cdf, u, n * p / (1 - p), (1 + p) / (1 - p), n, p)
+
+
+def _beta_above(a: Array, b: Array, p: Array) -> Array:
+    """The mirrored cdf is four times as fast, but 1 - p would round a tiny p away."""
+    chances, tiny = special.betainc(b, a, 1 - p), p < 1e-6
+    chances[tiny] = special.betaincc(a[tiny], b[tiny], p[tiny])
+    return chances
 
 
 def _quantile(

@@ -55,7 +55,7 @@ def draw_gains(
             torch.einsum("rb,pbko->prko", mixing, gains.sums),
             gains.sizes.amax(0).expand(len(rows), -1),
             gains.differences.amax(1, keepdim=True).expand(-1, len(rows)),
-            gains.ranges.new_zeros(len(counted), len(rows), 1),
+            (mixing.square() @ gains.ranges.square()).sqrt(),
         )
     if game.table is not None and isinstance(payoff, Pointwise):
         return _reduce(enumerate(_visit(payoff, game.table, rows, noise, *ends)), counted)

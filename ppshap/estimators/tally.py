@@ -115,7 +115,10 @@ class Tally:
         # A player that has made no difference yet might make one as great as any other's.
         unseen = (self.differences == 0) & self.expected[:, None]
         ranges = torch.where(unseen[..., None], self._ranges.amax(0), self._ranges[:-1])
-        values = _no_surer_than(values, ranges / self.draws[:, None])
+        # Float32 can round a small player's gains away, in every draw alike.
+        size = self._full_origin[:, 0].abs().maximum(self._base_origin.abs() + self.base_std())
+        rounding = 2**-23 * size * (self.expected[:, None] & self._rough)[..., None]
+        values = _no_surer_than(values, rounding.maximum(ranges / self.draws[:, None]))
         base = _no_surer_than(base, self._base_range / self._base_draws)
         full = _no_surer_than(full, self._ranges[-1] / self.draws[:, None])
         return Estimate(

@@ -1,12 +1,13 @@
 """The two ways to flip every player, and the choice between them."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from ppshap.flips.sparse import SparseFlips
+from ppshap.flips.sparse import Cancellation, SparseFlips
 from ppshap.noise import seeded_generator
 from ppshap.programs.circuit import Circuit, Switch
 from ppshap.tapes.tape import Plan, Slot, Values
@@ -54,8 +55,9 @@ class Flips:
         # Sparse sums are rounded differently, so they serve only where float32 will do.
         may_be_sparse = dtype != torch.float64 and players == list(self._masks)
         if may_be_sparse and not coalitions.is_cuda and self._sparse_is_quicker(rows):
-            yield from self._sparsely(known, coalitions, rows, dtype, scratch)
-            return
+            with suppress(Cancellation):  # which comes before the first result
+                yield from self._sparsely(known, coalitions, rows, dtype, scratch)
+                return
         yield (values := self._coalition_plan(known, dtype))
         # While this late allocation lives, glibc keeps the heap below it for the next batch.
         self._heap_pin[:] = [torch.empty(rows * coalitions.shape[1])]

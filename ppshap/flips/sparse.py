@@ -20,6 +20,11 @@ from ppshap.tapes.tape import Plan, Slot, Tape, Values
 _PIECE = 2**17  # numbers in one step, so that a few of them fit the cache
 # In plain steps on one number: one such step among gathered tables, and routing one entry.
 _STEP_COST, _ENTRY_COST = 2.3, 300
+_MOST_CANCELLED = 2**8
+
+
+class Cancellation(ArithmeticError):
+    """A sum's terms differ so in size that taking a large one out would lose the small ones."""
 
 
 class _Part(NamedTuple):
@@ -178,6 +183,9 @@ class SparseFlips:
         values = self._fixed(part, batch, stop.base)
         values |= {term: _taken(batch.tables[term], base) for term, (base, *_) in changing}
         total = _filled(sum(values[term] for term in terms), batch.draws, batch.rows)
+        sizes = _filled(sum(abs(values[term]) for term in terms), batch.draws, batch.rows)
+        if (sizes.amax(0) > _MOST_CANCELLED * sizes.where(sizes > 0, torch.inf).amin(0)).any():
+            raise Cancellation
         # A last entry takes the changes that the guard makes moot.
         table = batch.tables[slot] = _taken(total, torch.cat([stop.draws, stop.draws[:1]]))
         for term, (_, after, before, places) in changing:

@@ -23,7 +23,9 @@ def read_draws(samples: Any) -> dict[str, Tensor]:
             "posterior_samples must map site names to their draws, as mcmc.get_samples() does."
         )
     draws = {
-        str(name): value.detach() if isinstance(value, Tensor) else torch.tensor(np.asarray(value))
+        str(name): torch.tensor(
+            value.numpy(force=True) if isinstance(value, Tensor) else np.asarray(value)
+        )
         for name, value in samples.items()
     }
     lengths = {name: len(value) if value.dim() else 0 for name, value in draws.items()}

@@ -101,7 +101,8 @@ class Vectorised:
             return varies[0] and not any(varies[1:])
         if name == "__getitem__" and varies[0]:
             index = second if isinstance(second, tuple) else (second,)
-            return index[:1] == (...,) and all(own is None or type(own) is int for own in index[1:])
+            plain = all(own is None or type(own) is int for own in index[1:])
+            return plain and any(own is ... for own in index[:1])
         parts = first if isinstance(first, list | tuple) else [first]
         from_end = name in _ALONG_AN_AXIS and type(second) is int and second < 0 and not rest
         return from_end and all(isinstance(part, Placeholder) for part in parts)
