@@ -20,13 +20,15 @@ from sklearn.linear_model import LinearRegression
 import ppshap
 from benchmarks.networks import linear_rows
 from benchmarks.problems import KINDS, Ridge, Thresholds
+from ppshap.payoffs.looped import Looped
+from ppshap.payoffs.replayed import Replayed
 from tests import reference
-from tests.generate import random_dag, random_linear, unbatchable
+from tests.generate import random_dag, random_linear
 
 explain = partial(ppshap.explain, progress=False)
 
 
-def program(kind, seed, payoff="interventional", order=None, predict=False, wrap=None, **options):
+def program(kind, seed, payoff="interventional", order=None, predict=False, **options):
     problem = Thresholds(kind, seed)
     names, worth = problem.features, partial(problem.worth, payoff)
     if order == "blocks":
@@ -39,13 +41,19 @@ def program(kind, seed, payoff="interventional", order=None, predict=False, wrap
     truth = (
         reference.over_orderings(worth, names, orders) if order else reference.shapley(worth, names)
     )
-    model = wrap(problem.model) if wrap else problem.model
     target = problem.predictor if predict else "y"
-    return explain(model, problem.row, target=target, payoff=payoff, **options), truth
+    return explain(problem.model, problem.row, target=target, payoff=payoff, **options), truth
 
 
 def sparse(*arguments, **options):
     with patch("ppshap.flips.flips.Flips._sparse_is_quicker", return_value=True):
+        return program(*arguments, **options)
+
+
+def looped(*arguments, **options):
+    """The orderings and the stopping rule of a model that cannot be batched, on a batched one."""
+    limit = patch.object(Replayed, "max_samples", Looped.max_samples)
+    with limit, patch("ppshap.estimators.game.Game.blocks", None):
         return program(*arguments, **options)
 
 
@@ -130,9 +138,9 @@ PATHS = {
     "drawn graphs": (drawn_graphs, ["linear"]),
     "posterior draws": (posterior_draws, ["linear"]),
     "sequential Monte Carlo": (partial(program, payoff="observational"), KINDS),
-    "one draw at a time": (partial(program, wrap=unbatchable), KINDS),
+    "one draw at a time": (looped, KINDS),
 }
-SLOW = {"sequential Monte Carlo": 0.05, "one draw at a time": 0.2}
+SLOW = {"sequential Monte Carlo": 0.05, "one draw at a time": 0.1}
 
 
 def coverage(path, kind, seeds):

@@ -102,12 +102,13 @@ def sample(
     games = [model for model in models if not isinstance(model, Estimate)]
     run = _Run(games, rows, outputs, budget, watchful=True)
     # The first draws should meet an event of probability 1e-3, however smooth all else looks.
-    affordable = min(game.payoff.max_samples for game in games) // 128
-    first = 4096 if budget.tolerance < 0.03 or affordable >= 4096 else 1024
+    affordable = min(game.payoff.max_samples for game in games)
+    first = 4096 if budget.tolerance < 0.03 or affordable >= 2**19 else 1024
     first //= 8 if budget.drawn and len(games) >= 8 else 1
-    patience = max(4096, affordable / 4, 4 / budget.tolerance**2) / run.simulations
-    # Where nothing at all has happened, cheap draws are worth a longer wait.
-    give_up = max(patience, min(game.payoff.max_samples for game in games) / 16)
+    # How long to wait for a player that has made no difference, or only a few; and for any at all.
+    patience = max(8192, 4 / budget.tolerance**2) / run.simulations
+    follow_up = min(2**15, affordable / 8) / run.simulations
+    give_up = max(patience, affordable / 16)
     wanting = torch.ones(len(rows), dtype=torch.bool)
     error, tails = torch.zeros(len(rows)), torch.zeros(2, len(rows), dtype=torch.float64)
     with run.bar:
@@ -133,7 +134,7 @@ def sample(
             quiet, rare = few.any(0), (few & (counts > 0)).any(0)
             unfinished = (error > budget.tolerance) | heavy
             unfinished |= quiet & ((run.draws < patience) | (seen < ENOUGH_DIFFERENCES))
-            unfinished |= rare & (run.draws * run.simulations < affordable)
+            unfinished |= rare & (run.draws < follow_up)
             hopeless = quiet & (seen == 0) & (run.draws >= give_up)
             wanting = unfinished & ~hopeless & (run.draws < run.limit)
             # A heavy tail is followed up on one row, before all are made to pay for it.
