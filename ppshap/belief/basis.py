@@ -48,26 +48,33 @@ def all_curves(parents: Sequence[Basis]) -> list[np.ndarray]:
     return [*(parent.curves for parent in parents), *products]
 
 
-def choose(
-    gram: np.ndarray, linear: range, curves: range, target: int, cost: float, rows: int
-) -> list[int]:
-    """Add curves to the linear columns, one at a time, while each gains more than its ``cost``."""
-    chosen: list[int] = []
-    left, rest, pivots = gram.diagonal().copy(), gram[target].copy(), gram[:0]
-    while len(chosen) < len(linear) + min(_MOST_CURVES, rows // 10):
-        if len(chosen) < len(linear):
-            best = linear[len(chosen)]
-        elif not curves:
-            break
-        else:
-            own = slice(curves.start, curves.stop)
-            usable = left[own] > 1e-8 * gram.diagonal()[own]
-            shares = np.where(usable, rest[own] ** 2, 0) / (left[own] * left[target]).clip(1e-300)
-            if shares.max() < -np.expm1(-2 * cost / rows) or left[target] < 1e-10 * rows:
-                break
-            best = curves[shares.argmax()]
-        pivot = (gram[best] - pivots[:, best] @ pivots) / max(left[best], 1e-12 * rows) ** 0.5
-        left, rest = left - pivot**2, rest - pivot * pivot[target]
-        pivots = np.vstack([pivots, pivot])
-        chosen.append(best)
-    return chosen
+class Pool:
+    """Centred columns for regressions to choose from, the linear ones first."""
+
+    def __init__(self, linear: np.ndarray, curves: list[np.ndarray]) -> None:
+        self.columns, self.linear = np.vstack([linear, *curves]), len(linear)
+        self.columns -= self.columns.mean(1, keepdims=True)
+        self._gram = self.columns @ self.columns.T
+
+    def choose(self, y: np.ndarray, cost: float, given: int) -> list[int]:
+        """Add columns to the first ``given``, one by one, while each gains over ``cost``."""
+        chosen: list[int] = []
+        gram, rows, rest, unexplained = self._gram, len(y), self.columns @ y, len(y) * y.var()
+        left, pivots = gram.diagonal().copy(), gram[:0]
+        while len(chosen) < given + min(_MOST_CURVES, rows // 10):
+            if (best := len(chosen)) >= given:
+                usable = left > 1e-8 * gram.diagonal()
+                shares = np.where(usable, rest**2, 0) / (left * unexplained).clip(1e-300)
+                if shares.max() < -np.expm1(-2 * cost / rows) or unexplained < 1e-10 * rows:
+                    break
+                best = int(shares.argmax())
+            size = max(left[best], 1e-12 * rows) ** 0.5
+            pivot, gain = (gram[best] - pivots[:, best] @ pivots) / size, rest[best] / size
+            left, rest, unexplained = left - pivot**2, rest - pivot * gain, unexplained - gain**2
+            pivots = np.vstack([pivots, pivot])
+            chosen.append(best)
+        return chosen
+
+    def design(self, ys: np.ndarray, cost: float) -> np.ndarray:
+        """Return the linear columns, and the curves that any of ``ys`` calls for."""
+        return self.columns[sorted({i for y in ys for i in self.choose(y, cost, self.linear)})]

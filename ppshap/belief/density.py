@@ -25,6 +25,12 @@ def rounding_step(values: np.ndarray) -> float:
     return float(np.median(np.diff(common if len(common) > 2 else distinct)))
 
 
+def has_spike(values: np.ndarray) -> bool:
+    """Say whether one or two values are far commoner than any other, as at a cut-off."""
+    counts = np.sort(np.unique(values, return_counts=True)[1])
+    return len(counts) > 2 and counts[-1] > max(3 * counts[-3], 0.02 * len(values))
+
+
 def gaussian_log_likelihood(residuals: np.ndarray, step: float) -> float:
     variance = residuals.var() + step**2 * _WITHIN.var()
     return -len(residuals) / 2 * np.log(2 * np.pi * np.e * variance)

@@ -27,7 +27,7 @@ class Families:
     """
 
     def __init__(self, score: Score, knowledge: Knowledge, odds: np.ndarray) -> None:
-        self._score, self._odds, names = score, odds.T.tolist(), score.nodes
+        self.score, self._odds, names = score, odds.T.tolist(), score.nodes
         self.nodes = range(len(names))
         self.required = [score.mask({a for a, b in knowledge.required if b == n}) for n in names]
         self._optional = [
@@ -61,12 +61,18 @@ class Families:
         weights, start = [self.weights], len(self.listed)
         for node, sets in enumerate(new):
             if sets:
-                weights.append(self._score(node, sets) + self._prior(node, sets))
+                weights.append(self.score(node, sets) + self.prior(node, sets))
                 self.listed += [(node, parents) for parents in sets]
         self.index.update(zip(self.listed[start:], range(start, len(self.listed)), strict=True))
         self.weights = np.concatenate(weights)
 
-    def _prior(self, node: int, sets: list[int]) -> list[float]:
+    def turning(self, cause: int, effect: int) -> float:
+        """Return the prior chance that an edge runs the other way."""
+        if self.required[effect] >> cause & 1 or not self._optional[cause] >> effect & 1:
+            return 0.0
+        return 1 / (1 + math.exp(self._odds[effect][cause] - self._odds[cause][effect]))
+
+    def prior(self, node: int, sets: list[int]) -> list[float]:
         odds = self._odds[node]
         if len(set(odds)) == 1:
             return [odds[0] * own.bit_count() for own in sets]

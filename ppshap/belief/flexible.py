@@ -1,4 +1,4 @@
-"""The score for ``mechanisms="auto"``: BGe, plus whatever curves and other noise clearly gain.
+"""The score for ``mechanisms="auto"``: BGe, plus what curves and other noise clearly gain.
 
 Where they gain nothing it is BGe itself, so equivalent linear-Gaussian graphs still tie. A family
 with a node that is not Gaussian is also tried on normal scores, so that mere skew directs no edge.
@@ -14,17 +14,25 @@ from itertools import compress, permutations
 import numpy as np
 from scipy import special
 
-from ppshap.belief.basis import Basis, all_curves, choose, hinges
+from ppshap.belief.basis import Basis, Pool, all_curves, hinges
 from ppshap.belief.counts import count_gain
-from ppshap.belief.density import gaussian_log_likelihood, kernel_log_likelihood, rounding_step
+from ppshap.belief.density import (
+    gaussian_log_likelihood,
+    has_spike,
+    kernel_log_likelihood,
+    rounding_step,
+)
 from ppshap.belief.discrete import TableScore
 from ppshap.belief.gaussian import GaussianScore, linear_columns
+from ppshap.belief.regressions import Fit, curved_fits, residuals, varying_fits
 from ppshap.belief.score import Score, members
 
 _DOUBT = 3.0  # the log odds against each departure from a linear-Gaussian mechanism
 
 
 class FlexibleScore(Score):
+    directs = True
+
     def __init__(self, gaussian: GaussianScore, tables: TableScore) -> None:
         super().__init__(sample := gaussian.sample)
         self._gaussian, self._tables, self._rows = gaussian, tables, len(sample)
@@ -34,6 +42,10 @@ class FlexibleScore(Score):
         self._linear = [_standardised(linear_columns(sample, node).T) for node in self.nodes]
         self._bases = [Basis.of(own) for own in self._linear]
         self._steps = [rounding_step(own[0]) for own in self._linear]
+        self._spiked = [
+            not discrete and has_spike(own[0])
+            for discrete, own in zip(self._discrete, self._linear, strict=True)
+        ]
         self._skew = [
             0.0 if discrete else self._bonus(node, 0, self._linear)
             for node, discrete in enumerate(self._discrete)
@@ -47,6 +59,12 @@ class FlexibleScore(Score):
         if any(self._discrete) or max(self._skew) > level:
             return True
         return any(self._bonus(node, own, self._linear) > level for node, own in tests)
+
+    def resolution(self, a: int, b: int) -> float:
+        if self._spiked[a] or self._spiked[b]:  # a spike has no density to compare
+            return math.inf
+        # Where neither direction's mechanism is quite right, the wrong one can lead by this much.
+        return 0.015 * self._rows + 0.3 * self._rows**0.5 + _DOUBT
 
     def __call__(self, node: int, parents: Sequence[int]) -> np.ndarray:
         if self._discrete[node]:
@@ -89,30 +107,18 @@ class FlexibleScore(Score):
     def _bonus(self, node: int, parents: int, columns: list[np.ndarray]) -> float:
         """Return the gain in log evidence over a linear-Gaussian mechanism, if there is one."""
         y, (linear, bases) = columns[node][0], self._inputs(parents, columns)
-        straight = y - _fitted(linear, y)
-        fits = [(straight, 0.0)]
-        if bases:
-            curves = all_curves(bases) + [hinges(y - straight)] * (len(bases) > 1)
-            design = self._design(linear, curves, y[None])
-            if count := len(design) - len(linear):
-                fits.append((y - _fitted(design, y), count * self._cost))
         step = self._steps[node] if columns is self._linear else 0.0
-        best = max(gaussian_log_likelihood(left, step) - cost for left, cost in fits)
+        fits = [straight := Fit(residuals(linear, y), step, 0.0)]
+        if bases:
+            pool = Pool(linear, all_curves(bases) + [hinges(y - straight.left)] * (len(bases) > 1))
+            fits += curved_fits(y, straight, pool, self._cost)
+            if not self._spiked[node]:  # the spread could close in on the spike without bound
+                fits += varying_fits(y, fits[-1], pool, self._cost)
+        best = max(gaussian_log_likelihood(left, own) - cost for left, own, cost in fits)
         if step or not self._steps[node]:  # ties among normal scores have no one step
-            shaped = max(kernel_log_likelihood(left, step) - cost for left, cost in fits)
+            shaped = max(kernel_log_likelihood(left, own) - cost for left, own, cost in fits)
             best = max(best, shaped - _DOUBT)
-        return best - gaussian_log_likelihood(straight, step)
-
-    def _design(self, linear: np.ndarray, curves: list[np.ndarray], ys: np.ndarray) -> np.ndarray:
-        """Return the linear columns, and the curves that any of ``ys`` calls for."""
-        columns = np.vstack([linear, *curves, ys])
-        columns -= columns.mean(1, keepdims=True)
-        gram, end = columns @ columns.T, len(columns) - len(ys)
-        given, others = range(len(linear)), range(len(linear), end)
-        chosen = [
-            choose(gram, given, others, end + i, self._cost, self._rows) for i in range(len(ys))
-        ]
-        return columns[sorted(set().union(*chosen))]
+        return best - gaussian_log_likelihood(straight.left, step)
 
     def _count_gain(self, node: int, parents: int) -> float:
         if not parents:
@@ -130,7 +136,7 @@ class FlexibleScore(Score):
         codes = self.sample.columns[name].codes(self.sample.values[name]).numpy()
         counts, (linear, bases) = np.bincount(codes), self._inputs(parents, self._linear)
         commonest = _standardised(1.0 * (codes == counts.argsort()[1:][-3:, None]))
-        design = _standardised(self._design(linear, all_curves(bases), commonest)).T
+        design = _standardised(Pool(linear, all_curves(bases)).design(commonest, self._cost)).T
         with warnings.catch_warnings(action="ignore"):  # that it stopped short of a perfect fit
             fitted = LogisticRegression(C=100, max_iter=50).fit(design, codes)
         chances = fitted.predict_proba(design)[np.arange(self._rows), codes]
@@ -141,11 +147,6 @@ class FlexibleScore(Score):
 
 def _standardised(rows: np.ndarray) -> np.ndarray:
     return (rows - rows.mean(1, keepdims=True)) / rows.std(1, keepdims=True)
-
-
-def _fitted(design: np.ndarray, y: np.ndarray) -> np.ndarray:
-    gram = design @ design.T
-    return np.linalg.solve(gram + 1e-12 * np.diag(gram.diagonal()), design @ y) @ design
 
 
 def _mean_scores(values: np.ndarray) -> np.ndarray:

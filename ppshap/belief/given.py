@@ -10,16 +10,19 @@ import numpy as np
 from ppshap.belief.discrete import TableScore
 from ppshap.belief.gaussian import GaussianScore
 from ppshap.belief.score import Score
+from ppshap.belief.ties import tied_evidence
 from ppshap.fitting.correlated import CorrelatedSystem
 from ppshap.fitting.sample import Sample
-from ppshap.graphs.equivalence import parents_in
+from ppshap.graphs.equivalence import Parents, parents_in
 from ppshap.graphs.listed import GraphList
 from ppshap.graphs.projection import Projection
 
 _ORDERS = 24
 
 
-def log_evidences(graphs: GraphList, score: Score, tables: TableScore) -> np.ndarray:
+def log_evidences(
+    graphs: GraphList, score: Score, tables: TableScore, log_prior: np.ndarray
+) -> np.ndarray:
     columns = score.sample.columns
 
     @cache
@@ -28,12 +31,13 @@ def log_evidences(graphs: GraphList, score: Score, tables: TableScore) -> np.nda
             tables.check_size(node, sorted(parents))
         return score(score.position[node], [score.mask(parents)])[0]
 
-    if not (projections := _projections(graphs, score)):
-        return graphs.members @ np.array([local(*family) for family in graphs.families])
-    numeric = not any(column.is_discrete for column in columns.values())
-    if isinstance(score, GaussianScore) and numeric:
-        return np.array([_bic(graph, score.sample) for graph in projections])
-    return np.array([_best_factorisation(graph, local) for graph in projections])
+    if projections := _projections(graphs, score):
+        numeric = not any(column.is_discrete for column in columns.values())
+        if isinstance(score, GaussianScore) and numeric:
+            return np.array([_bic(graph, score.sample) for graph in projections])
+        graphs = GraphList.of(_best_factorisation(graph, local) for graph in projections)
+    log_evidence = graphs.members @ np.array([local(*family) for family in graphs.families])
+    return tied_evidence(graphs, log_evidence, log_prior, score)
 
 
 def measured_families(graphs: GraphList, score: Score) -> list[tuple[int, int]]:
@@ -64,7 +68,9 @@ def _bic(graph: Projection, sample: Sample) -> float:
     return len(sample) * likelihood - graph.linear_dimension() * math.log(len(sample)) / 2
 
 
-def _best_factorisation(graph: Projection, local: Callable[[str, frozenset[str]], float]) -> float:
+def _best_factorisation(
+    graph: Projection, local: Callable[[str, frozenset[str]], float]
+) -> Parents:
     """A hidden cause can give its effects any dependence, in whichever order suits it."""
     dags = islice(graph.all_pillows(), _ORDERS)
-    return max(sum(local(*family) for family in dag.items()) for dag in dags)
+    return max(dags, key=lambda dag: sum(local(*family) for family in dag.items()))

@@ -17,9 +17,11 @@ class Score(ABC):
 
     Attributes:
         affordable: How many sets of parents it can score in a few seconds.
+        directs: Whether equivalent graphs can get different scores.
     """
 
     affordable = 2**18
+    directs = False
 
     def __init__(self, sample: Sample) -> None:
         self.sample, self.nodes = sample, list(sample.columns)
@@ -28,6 +30,10 @@ class Score(ABC):
     @abstractmethod
     def __call__(self, node: int, parents: Sequence[int]) -> np.ndarray:
         """Score each of some sets of parents."""
+
+    def resolution(self, a: int, b: int) -> float:
+        """Return the least difference that is taken to direct an edge between two nodes."""
+        return 0.0
 
     def mask(self, names: Iterable[str]) -> int:
         return sum(1 << self.position[name] for name in names)

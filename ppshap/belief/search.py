@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 from ppshap.belief.families import Families
 from ppshap.belief.gibbs import Chains
 from ppshap.belief.score import members
+from ppshap.belief.ties import shuffled, tied_evidence
 from ppshap.errors import ConvergenceError, listing
 from ppshap.graphs.listed import GraphList, ones_at
 from ppshap.inference.layering import draw_dags
@@ -43,7 +44,8 @@ def search(
     if len(names) <= MAX_LISTED:
         return _listed(families, names)
     if len(names) <= MAX_EXACT:
-        return _counted(_exact_draws(families, tolerance, seed), families, names, "exact draws")
+        draws = _exact_draws(families, tolerance, seed)
+        return _counted(shuffled(draws, families, seed), families, names, "exact draws")
     return by_chains(families, names, tolerance, max_sweeps, seed)
 
 
@@ -69,10 +71,15 @@ def _all_dags(nodes: int) -> np.ndarray:
 
 def _listed(families: Families, names: list[str]) -> Belief:
     positions, weights = _table(families)
-    graphs = (np.arange(len(names)), _all_dags(len(names)))
-    scores = weights[graphs].sum(1)
-    order = np.argsort(-scores, kind="stable")[: (scores > IMPOSSIBLE / 2).sum()]
-    listed = _named(positions[graphs][order], families, names)
+    every = (np.arange(len(names)), _all_dags(len(names)))
+    scores = weights[every].sum(1)
+    graphs, scores = (own[scores > IMPOSSIBLE / 2] for own in (positions[every], scores))
+    if families.score.directs:
+        prior = np.ravel([families.prior(node, [own]) for node, own in families.listed])[graphs]
+        listed, prior = _named(graphs, families, names), prior.sum(1)
+        scores = prior + tied_evidence(listed, scores - prior, prior, families.score)
+    order = np.argsort(-scores, kind="stable")
+    listed = _named(graphs[order], families, names)
     return Belief(listed, special.softmax(scores[order])[None], "enumeration")
 
 
@@ -114,7 +121,8 @@ def by_chains(
             if growing or (len(kept) % 3 == 0 and chains.rescue(np.hstack(kept[-2:]))):
                 kept, edges = kept[-1:], edges[-1:]
             elif len(kept) >= 6 and errors.max() <= tolerance:
-                return _counted(np.hstack(kept[start:]), families, names, "Gibbs sampling")
+                draws = shuffled(np.hstack(kept[start:]), families, seed)
+                return _counted(draws, families, names, "Gibbs sampling")
     worst = zip(*np.unravel_index(np.argsort(-errors, None)[:3], errors.shape), strict=True)
     raise ConvergenceError(
         f"After {max_sweeps:,} sweeps the {BATCHES} chains over graphs have not settled: the "

@@ -115,9 +115,9 @@ def posterior(
         belief = search(Families(score, knowledge, odds), nodes, tolerance, max_sweeps, seed)
         return Posterior(belief, posteriors)
     names, graphs, prior = given
-    log_evidence = log_evidences(graphs, score, tables)
     seen = among_measured(graphs, score)
     log_prior = _log_prior(seen, prior, knowledge, pd.DataFrame(odds, nodes, nodes))
+    log_evidence = log_evidences(graphs, score, tables, log_prior)
     belief = Belief(graphs, special.softmax(log_evidence + log_prior)[None], "marginal likelihood")
     return Posterior(belief, posteriors, names, log_evidence)
 

@@ -1,0 +1,90 @@
+"""What "auto" does where noise is not simply added."""
+
+from itertools import permutations
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+
+from ppshap import Knowledge, posterior
+from ppshap.belief import search
+from tests.dags import dag
+from tests.reference import assert_within_error
+
+BOTH_WAYS = [dag("x>y"), dag("y>x")]
+
+
+def pair(kind, seed, rows=3000):
+    rng = np.random.default_rng(seed)
+    x, e = rng.normal(size=(2, rows))
+    count, size = rng.poisson(20, rows), rng.gamma(3, size=rows)
+    columns = {
+        "fan": (x, x + np.exp(x / 2) * e),
+        "bow tie": (x, x + (0.3 + abs(x)) * e),
+        "slight bow tie": (x, x + (1 + 0.3 * abs(x)) * e),
+        "counts": (count, rng.poisson(np.exp(2 + 0.06 * count))),
+        "thinned": (count, rng.binomial(count, 0.5)),
+        "product": (size, size * rng.gamma(5, size=rows)),
+        "clipped": (x.clip(0), np.tanh(2 * x.clip(0) - 0.8 + 0.7 * e)),
+    }
+    return pd.DataFrame(dict(zip("xy", columns[kind], strict=True)))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", ["fan", "bow tie"])
+def test_a_spread_that_varies_points_the_right_way(kind, seed):
+    assert posterior(pair(kind, seed)).edge_probabilities.loc["x", "y"] > 0.99
+
+
+@pytest.mark.parametrize("rows", [3000, 20_000])
+@pytest.mark.parametrize("kind", ["slight bow tie", "counts", "thinned", "product", "clipped"])
+def test_a_poor_fit_both_ways_is_a_tie(kind, rows):
+    table = pair(kind, 0, rows)
+    np.testing.assert_allclose(posterior(table, BOTH_WAYS).weights, 0.5)
+    np.testing.assert_allclose(posterior(table).edge_probabilities, [[0, 0.5], [0.5, 0]])
+
+
+def test_a_tie_leaves_the_prior_as_it_was():
+    table = pair("counts", 0)
+    np.testing.assert_allclose(posterior(table, BOTH_WAYS, weights=[1, 3]).weights, [0.25, 0.75])
+    confounded = posterior(table, [*BOTH_WAYS, dag("u>x u>y")], hidden=["u"])
+    np.testing.assert_allclose(confounded.weights, 1 / 3)
+
+
+def thinned_chain(rows=3000):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"a": rng.poisson(60, rows)})
+    table["b"] = rng.binomial(table.a, 0.6)
+    table["c"] = rng.binomial(table.b, 0.6)
+    return table.assign(d=((table.c - 21) / 5) ** 2 + rng.normal(size=rows))
+
+
+def test_graphs_tie_through_ones_that_were_not_given():
+    ends = [dag("a>b b>c c>d"), dag("c>b b>a c>d"), dag("d>c c>b b>a")]
+    np.testing.assert_allclose(posterior(thinned_chain(), ends).weights, [0.5, 0.5, 0], atol=1e-9)
+
+
+@pytest.mark.parametrize("sampler", ["listed", "exact", "chains"])
+@pytest.mark.parametrize(
+    ("options", "chains"),
+    [
+        ({}, [1, 1, 1]),
+        ({"edge_prior": {("a", "b"): 0.75}}, [3, 1, 1]),
+        ({"knowledge": Knowledge(forbidden=[("c", "b")])}, [1, 1, 0]),
+        ({"knowledge": Knowledge(required=[("b", "a")])}, [0, 1, 1]),
+    ],
+)
+def test_every_search_shares_a_tie_by_the_prior(sampler, options, chains, monkeypatch):
+    """The chain's root may be a, b or c, while the square directs c -> d."""
+    monkeypatch.setattr(search, "MAX_LISTED", 5 * (sampler == "listed"))
+    monkeypatch.setattr(search, "MAX_EXACT", 5 * (sampler == "exact"))
+    rare = dict.fromkeys([*permutations("ac"), *permutations("ad"), *permutations("bd")], 1e-9)
+    even = dict.fromkeys(permutations("abcd", 2), 0.5)
+    options = options | {"edge_prior": even | rare | options.get("edge_prior", {})}
+    found = posterior(thinned_chain(), **options)
+    graphs = [dag("a>b b>c c>d"), dag("b>a b>c c>d"), dag("b>a c>b c>d")]
+    truth = np.average([nx.to_numpy_array(g, "abcd") for g in graphs], 0, chains)
+    assert_within_error(
+        found.edge_probabilities, truth, found.edge_stderr.to_numpy(), 1e-3, sigmas=5
+    )
