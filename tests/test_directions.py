@@ -65,6 +65,21 @@ def test_graphs_tie_through_ones_that_were_not_given():
     np.testing.assert_allclose(posterior(thinned_chain(), ends).weights, [0.5, 0.5, 0], atol=1e-9)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_ties_do_not_depend_on_the_order_of_the_columns(seed):
+    rng = np.random.default_rng(seed)
+    mixed = rng.laplace(size=(300, 4)) @ np.triu(rng.uniform(0.3, 1, (4, 4)))
+    table = pd.DataFrame(mixed, columns=list("abcd"))
+    one, other = (posterior(own).edge_probabilities for own in (table, table[list("cadb")]))
+    np.testing.assert_allclose(other.loc[one.index, one.columns], one, atol=1e-6)
+
+
+def test_two_graphs_tie_across_more_ties_than_can_be_listed():
+    table = pd.concat([pair("thinned", i, 500).add_suffix(str(i)) for i in range(30)], axis=1)
+    forward = nx.DiGraph((f"x{i}", f"y{i}") for i in range(30))
+    np.testing.assert_allclose(posterior(table, [forward, forward.reverse()]).weights, 0.5)
+
+
 @pytest.mark.parametrize("sampler", ["listed", "exact", "chains"])
 @pytest.mark.parametrize(
     ("options", "chains"),

@@ -6,11 +6,11 @@ equivalence class to another.
 """
 
 import random
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable
+from functools import cache, reduce
+from operator import or_
 
 import numpy as np
-from scipy import special
 
 from ppshap.belief.families import Families, Family
 from ppshap.belief.score import Score, members, positions_by
@@ -18,12 +18,14 @@ from ppshap.graphs.listed import GraphList
 
 _SWEEPS = 24
 _NEGLIGIBLE = 25.0  # in log weight
+_MOST_BETWEEN = 50_000  # graphs to pass through that were not given
 
-Turnable = Callable[[int, int, Sequence[int]], bool]
+Graph = tuple[int, ...]  # each node's parents
+Turnable = Callable[[int, int, Graph], bool]
 
 
 def _turnable(score: Score) -> Turnable:
-    """Return whether an edge of a graph, given as each node's parents, turns round into a tie."""
+    """Return a test of whether a graph has an edge that turns round into a tie."""
 
     @cache
     def tie(a: int, b: int, shared: int) -> bool:
@@ -33,14 +35,16 @@ def _turnable(score: Score) -> Turnable:
         )
         return abs(forward - backward) < score.resolution(a, b)
 
-    def turnable(cause: int, effect: int, graph: Sequence[int]) -> bool:
+    def turnable(cause: int, effect: int, graph: Graph) -> bool:
         return graph[effect] == graph[cause] | 1 << cause and tie(cause, effect, graph[cause])
 
     return turnable
 
 
-def _turn(cause: int, effect: int, graph: list[int]) -> None:
-    graph[effect], graph[cause] = graph[cause], graph[cause] | 1 << effect
+def _turned(cause: int, effect: int, graph: Graph) -> Graph:
+    turned = list(graph)
+    turned[effect], turned[cause] = graph[cause], graph[cause] | 1 << effect
+    return tuple(turned)
 
 
 def tied_evidence(
@@ -55,18 +59,13 @@ def tied_evidence(
     classes, turnable = graphs.members @ np.array(marks), _turnable(score)
     tied, weights = log_evidence.copy(), log_evidence + log_prior
     weighty = np.isin(classes, classes[weights > weights.max() - _NEGLIGIBLE])
-    (order,) = (weighty & np.isfinite(log_prior)).nonzero()
-    order = order[np.argsort(-weights[order], kind="stable")]
-    for positions in positions_by(classes.__getitem__, order):
-        left = {
-            i: [own for _, own in sorted(families[j] for j in graphs.positions(i))]
-            for i in order[positions]
-        }
-        while left and weights[best := next(iter(left))] > weights[order[0]] - _NEGLIGIBLE:
-            group = [i for i, graph in left.items() if _leads_to(graph, left[best], turnable)]
-            tied[group] = special.logsumexp(weights[group]) - special.logsumexp(log_prior[group])
-            for i in group:
-                del left[i]
+    (kept,) = (weighty & np.isfinite(log_prior)).nonzero()
+    for positions in positions_by(classes.__getitem__, kept):
+        listed = [sorted(families[j] for j in graphs.positions(i)) for i in kept[positions]]
+        labels = _components([tuple(own for _, own in graph) for graph in listed], turnable)
+        for group in (kept[positions][own] for own in positions_by(int, labels)):
+            total, prior = np.logaddexp.reduce([weights[group], log_prior[group]], 1)
+            tied[group] = total - prior
     return tied
 
 
@@ -74,14 +73,22 @@ def _mark(nodes: int) -> int:
     return hash((nodes,)) % 2**40  # small enough to add exactly
 
 
-def _leads_to(graph: list[int], goal: list[int], turnable: Turnable) -> bool:
-    graph = graph.copy()
-    while graph != goal:
-        wrong = ((a, b) for b, own in enumerate(graph) for a in members(own) if goal[a] >> b & 1)
-        if not (edge := next((edge for edge in wrong if turnable(*edge, graph)), None)):
-            return False
-        _turn(*edge, graph)
-    return True
+def _components(graphs: list[Graph], turnable: Turnable) -> list[int]:
+    """Label equivalent graphs alike if ties join them, turning only edges that they differ on."""
+    anywhere = [reduce(or_, parents) for parents in zip(*graphs, strict=True)]
+    edges = [(a, b) for b, own in enumerate(anywhere) for a in members(own) if anywhere[a] >> b & 1]
+    labels: dict[Graph, int] = {}
+    for label, start in enumerate(graphs):
+        waiting = [start] if labels.setdefault(start, label) == label else []
+        while waiting:
+            graph = waiting.pop()
+            for edge in edges:
+                if turnable(*edge, graph) and (turned := _turned(*edge, graph)) not in labels:
+                    labels[turned] = label
+                    waiting.append(turned)
+            if len(labels) > len(graphs) + _MOST_BETWEEN:  # so many ties that all may as well
+                return [0] * len(graphs)
+    return [labels[graph] for graph in graphs]
 
 
 def shuffled(draws: np.ndarray, families: Families, seed: int) -> np.ndarray:
@@ -91,13 +98,12 @@ def shuffled(draws: np.ndarray, families: Families, seed: int) -> np.ndarray:
     turnable, uniform = _turnable(families.score), random.Random(seed).random
     walked: list[Family] = []
     for draw in draws.reshape(-1, draws.shape[-1]).tolist():
-        graph = [families.listed[own][1] for own in draw]
+        graph = tuple(families.listed[own][1] for own in draw)
         edges = [(cause, effect) for effect, own in enumerate(graph) for cause in members(own)]
         for _ in range(_SWEEPS * any(turnable(*edge, graph) for edge in edges)):
             for i, (cause, effect) in enumerate(edges):
                 if turnable(cause, effect, graph) and uniform() < families.turning(cause, effect):
-                    _turn(cause, effect, graph)
-                    edges[i] = effect, cause
+                    graph, edges[i] = _turned(cause, effect, graph), (effect, cause)
         walked += enumerate(graph)
     families.add(walked)
     return np.reshape([families.index[family] for family in walked], draws.shape)
