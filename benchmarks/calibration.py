@@ -166,7 +166,7 @@ def coverage(path, kind, seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("paths", nargs="*", default=list(PATHS))
-    parser.add_argument("--seeds", type=int, nargs=2, default=[1000, 1200])
+    parser.add_argument("--seeds", type=int, nargs=2, default=[1000, 1300])
     parser.add_argument("--kinds", nargs="+", default=[*KINDS, "linear"])
     options = parser.parse_args()
     torch.set_num_threads(1)

@@ -154,7 +154,7 @@ def measure(n, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--features", type=int, nargs="+", default=[8, 20, 50])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[151, 152, 153, 154])
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(151, 159))
     options = parser.parse_args()
     warnings.filterwarnings("ignore", module="shap")
     warnings.simplefilter("ignore", ppshap.ToleranceWarning)
