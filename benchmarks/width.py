@@ -17,7 +17,10 @@ import matplotlib.pyplot as plt
 import networkx as nx
 import numpy as np
 import pandas as pd
+import shapiq
 import torch
+from causallearn.search.ScoreBased.GES import ges
+from pgmpy.inference import VariableElimination
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression
 from threadpoolctl import threadpool_limits
@@ -97,7 +100,8 @@ def blocks(features, rows):
 @case((3, 1), (6, 2), (6, 20))
 def nonlinear_observational(features, rows):
     simulator, table = nonlinear(features)
-    return (partial(explain, simulator.model, table[:rows], target="y", payoff="observational"),)
+    intervened = partial(explain, simulator.model, table[:rows], target="y")
+    return partial(intervened, payoff="observational"), "intervening instead", intervened
 
 
 def closed(features, rows, **options):
@@ -136,7 +140,15 @@ def discrete_observational(name, rows):
     network = discrete_network(name)
     table = discrete_rows(network, rows)
     options = {"target": table.columns[-1], "payoff": "observational"}
-    return (partial(explain, discrete_program(network), table, **options),)
+
+    def floor():  # a few queries, scaled
+        (target, *features), solver = table.columns[::-1], VariableElimination(network)
+        evidence = {name: network.states[name][table[name][0]] for name in features[::2]}
+        query = partial(solver.query, [target], evidence, show_progress=False)
+        return seconds(lambda: [query() for _ in range(50)]) / 50 * rows * len(features)
+
+    call = partial(explain, discrete_program(network), table, **options)
+    return call, "one ordering a row in pgmpy", floor
 
 
 def predicted(model, table, predictor, **options):
@@ -176,61 +188,85 @@ def torch_network(features, rows):
     simulator, table = nonlinear(features)
     torch.manual_seed(0)
     layers = torch.nn.Linear(features, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1)
-    options = {"target": torch.nn.Sequential(*layers), "features": simulator.features}
-    return (partial(explain, simulator.model, table[:rows], **options),)
+    options = {"target": (network := torch.nn.Sequential(*layers)), "features": simulator.features}
+    call = partial(explain, simulator.model, table[:rows], **options)
+
+    @torch.no_grad()
+    def floor():  # a few batches, scaled
+        inputs = torch.randn(4096, features)
+        each = seconds(lambda: [network(inputs) for _ in range(50)]) / 50 / len(inputs)
+        return float(each * call().num_samples.sum() * (features + 1))
+
+    return call, "the network", floor
 
 
 @case((2,), (10,), (100,))
 def candidates(count):
     simulator, table = nonlinear(8)
     models = ppshap.Candidates([partial(simulator.model) for _ in range(count)])
-    return (partial(explain, models, table[:10], target="y"),)
+    call = partial(explain, rows=table[:10], target="y")
+    return partial(call, models), "each by itself", lambda: list(map(call, models.models))
+
+
+def by_node(regressor, graph, table):
+    for node, parents in graph.pred.items():
+        parents and regressor().fit(table[list(parents)], table[node])
 
 
 @case((4, 100), (50, 10_000), (50, 100_000), (500, 10_000))
 def linear_fit(features, rows):
     model, table = linear(features, rows)
-
-    def floor():
-        for node, parents in model.graph.pred.items():
-            parents and LinearRegression().fit(table[list(parents)], table[node])
-
+    floor = partial(by_node, LinearRegression, model.graph, table)
     return partial(ppshap.fit, model.graph, table, mechanisms="linear"), "scikit-learn", floor
 
 
 @case((4, 200), (8, 2000), (8, 20_000), (80, 2000))
 def automatic_fit(features, rows):
     simulator, table = nonlinear(features, rows)
-    return (partial(ppshap.fit, simulator.graph(), table),)
+    graph = simulator.graph()
+    floor = partial(by_node, HistGradientBoostingRegressor, graph, table)
+    return partial(ppshap.fit, graph, table), "boosted trees", floor
 
 
 @case((4, 1), (8, 10), (8, 100))
 def fitted_networks(features, rows):
     simulator, table = nonlinear(features)
-    return (partial(explain, ppshap.fit(simulator.graph(), table), table[:rows], target="y"),)
+    model, call = (
+        ppshap.fit(simulator.graph(), table),
+        partial(explain, rows=table[:rows], target="y"),
+    )
+    return partial(call, model), "the simulator", partial(call, simulator.model)
 
 
 @case((3, 100), (11, 1000), (11, 10_000), (25, 1000))
 def linear_posterior(features, rows):
     table = linear(features, rows)[1]
-    return (lambda: explain(ppshap.posterior(table, mechanisms="linear"), table[:10], target="y"),)
+
+    def call():
+        explain(ppshap.posterior(table, mechanisms="linear"), table[:10], target="y")
+
+    return call, "one graph by GES", partial(ges, table.to_numpy())
 
 
 @case((3, 200), (7, 500), (7, 5000))
 def automatic_posterior(features, rows):
-    return (partial(ppshap.posterior, nonlinear(features, rows)[1]),)
+    table = nonlinear(features, rows)[1]
+    return partial(ppshap.posterior, table), "one graph by GES", partial(ges, table.to_numpy())
 
 
 @case((3, 1), (7, 2), (7, 20))
 def nonlinear_posterior_explained(features, rows):
     table = nonlinear(features, 500)[1]
-    return (partial(explain, ppshap.posterior(table), table[:rows], target="y"),)
+    belief, call = ppshap.posterior(table), partial(explain, rows=table[:rows], target="y")
+    likeliest = partial(ppshap.fit, belief.graphs[0], table)
+    return partial(call, belief), "one graph, fitted and explained", lambda: call(likeliest())
 
 
-def swept(graph, table, rows, **options):
-    pair = next(iter(graph.pred["y"])), "y"
-    options |= {"target": "y", "between": pair, "progress": False}
-    return (partial(ppshap.sensitivity, graph, table, table[:rows], **options),)
+def swept(graph, table, rows, mechanisms="auto"):
+    pair, fitted = (next(iter(graph.pred["y"])), "y"), partial(ppshap.fit, mechanisms=mechanisms)
+    options = {"target": "y", "between": pair, "mechanisms": mechanisms, "progress": False}
+    call = partial(ppshap.sensitivity, graph, table, table[:rows], **options)
+    return call, "one scenario", lambda: explain(fitted(graph, table), table[:rows], target="y")
 
 
 @case((4, 1), (20, 100), (20, 1000), (200, 100))
@@ -253,7 +289,8 @@ def blanket_from_data(features, rows):
 
 @case((5,), (100,), (1000,))
 def equivalence_class(features):
-    return (lambda: ppshap.equivalence_class(linear(features, 1)[0].graph).size,)
+    graph = linear(features, 1)[0].graph
+    return lambda: ppshap.equivalence_class(graph).size, "copying the graph", graph.copy
 
 
 @case((5,), (1000,), (10_000,))
@@ -267,12 +304,16 @@ def read_graph(features):
 
 @case((3,), (12,), (16,))
 def shapley(players):
-    return (partial(ppshap.shapley, len, range(players)),)
+    peer = partial(shapiq.ExactComputer(game=lambda held: held.sum(-1), n_players=players), "SV", 1)
+    return partial(ppshap.shapley, len, range(players)), "shapiq", peer
 
 
 def drawn(plot, features, rows):
     model, table = linear(features, rows)
-    e = explain(ppshap.Candidates([model, model]), table, target="y")
+    if plot is plots.sensitivity:
+        e = swept(model.graph, linear(features)[1], rows, "linear")[0]()
+    else:
+        e = explain(ppshap.Candidates([model, model]), table, target="y")
 
     def save(draw):
         draw().figure.savefig(io.BytesIO())
@@ -281,8 +322,8 @@ def drawn(plot, features, rows):
     return partial(save, partial(plot, e)), "an empty figure", partial(save, plt.axes)
 
 
-for name in ("waterfall", "bar", "beeswarm", "models", "graph"):
-    one_row = name == "waterfall"
+for name in ("waterfall", "bar", "beeswarm", "models", "graph", "sensitivity"):
+    one_row = name in ("waterfall", "sensitivity")
     sizes = (
         ((3, 1), (19, 1), (190, 1)) if one_row else ((3, 1), (19, 1000), (19, 10_000), (190, 1000))
     )
