@@ -31,6 +31,7 @@ MECHANISMS = {
         "count": lambda s, e, rng: rng.poisson((30 + 5 * s).clip(1)),
         "log count": lambda s, e, rng: rng.poisson(np.exp(3 + 0.3 * s.clip(-4, 4))),
         "clipped": lambda s, e, rng: (s + e).clip(0),
+        "excess zeros": lambda s, e, rng: (rng.random(len(s)) < 0.7) * (6 + s + e),
         "gamma": lambda s, e, rng: rng.gamma(5, (3 + s).clip(0.1)),
         "squashed": lambda s, e, rng: np.tanh(s + 0.7 * e),
         "share": lambda s, e, rng: rng.beta(4 + 3 * np.tanh(s), 4 - 3 * np.tanh(s)),
@@ -55,9 +56,10 @@ def measure(family, nodes, rows, seeds):
         graph = random_dag(rng, nodes, min(1, 2 / (nodes - 1)))
         table = simulate(graph, list(MECHANISMS[family].values()), rows, rng)
         truth = nx.to_numpy_array(graph, list(table)) > 0
-        sure = ppshap.posterior(table).edge_probabilities.loc[table.columns, table.columns] > SURE
-        kinds = truth, truth.T, ~truth & ~truth.T
-        counts += [truth.sum(), *(sure.to_numpy()[kind].sum() for kind in kinds)]
+        found = ppshap.posterior(table).edge_probabilities.loc[list(table), list(table)].to_numpy()
+        right, wrong = (found[truth] > SURE).sum(), (found[truth.T] > SURE).sum()
+        absent = ((found + found.T)[~truth & ~truth.T] > SURE).sum() / 2
+        counts += [truth.sum(), right, wrong, absent]
     edges, right, wrong, absent = counts
     return (
         f"of {edges:.0f} edges, sure and right {right / edges:.1%}, "

@@ -74,8 +74,8 @@ def splits(name, n):
             yield from ((budget, simulations // budget, shared) for shared in (True, False))
 
 
-def peer_cost(simulator, name, split, rows, truth, rng):
-    """Return a peer's seconds per row x squared error per row."""
+def peer_cost(simulator, name, split, rows, truth, rng, doubt=0.0):
+    """Return a peer's seconds per row x squared error per row, less ``truth``'s own ``doubt``."""
     budget, draws, shared = split
     start = time.perf_counter()
     values = [
@@ -83,7 +83,7 @@ def peer_cost(simulator, name, split, rows, truth, rng):
         for row, seed in zip(rows, rng.integers(2**31, size=len(rows)).tolist(), strict=True)
     ]
     seconds = (time.perf_counter() - start) / len(rows)
-    return seconds * np.square(values - truth).sum(1).mean()
+    return seconds * (np.square(values - truth) - doubt).sum(1).mean()
 
 
 def best_peer(simulator, rows, truth, rng):
@@ -132,14 +132,15 @@ def check_unbiased(simulator, row, reference):
 def measure(n, seed):
     simulator, rng = Simulator(n, seed), np.random.default_rng(seed)
     rows = simulator.rows(100, seed)
-    reference = explain(simulator, rows[:PEER_ROWS], tolerance=0.005, random_state=1000)
+    reference = explain(simulator, rows[:PEER_ROWS], tolerance=0.002, random_state=1000)
     check_unbiased(simulator, rows[0], reference)
     peer = best_peer(simulator, rows, reference.values, rng)
     result = {"features": n, "seed": seed, "best peer": peer[0], "split": peer[1]}
     for count, repeats in ((4, 8), (100, 4)):
         # Measured afresh, since the least of many noisy costs is too low.
         same = np.arange(PEER_ROWS) % count
-        theirs = peer_cost(simulator, *peer, rows[same], reference.values[same], rng)
+        truth, doubt = reference.values[same], reference.stderr[same] ** 2
+        theirs = peer_cost(simulator, *peer, rows[same], truth, rng, doubt)
         seconds, default = own_cost(simulator, rows[:count], repeats)
         _, equal = own_cost(simulator, rows[:count], repeats, tolerance=1e-9, max_samples=DRAWS)
         result |= {

@@ -1,6 +1,6 @@
 """What "auto" does where noise is not simply added."""
 
-from itertools import permutations
+from itertools import combinations, permutations
 
 import networkx as nx
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from ppshap import Knowledge, posterior
-from ppshap.belief import search
+from ppshap.belief import search, ties
 from tests.dags import dag
 from tests.reference import assert_within_error
 
@@ -103,3 +103,51 @@ def test_every_search_shares_a_tie_by_the_prior(sampler, options, chains, monkey
     assert_within_error(
         found.edge_probabilities, truth, found.edge_stderr.to_numpy(), 1e-3, sigmas=5
     )
+
+
+@pytest.mark.parametrize("kind", ["Gaussian", "count", "skewed"])
+def test_excess_zeros_in_an_effect_do_not_join_its_causes(kind):
+    rng = np.random.default_rng(0)
+    a, b, e = rng.normal(size=(3, 2000))
+    rest = {
+        "Gaussian": 6 + a + b + e,
+        "count": rng.poisson(np.exp(2 + 0.3 * (a + b))),
+        "skewed": np.exp((a + b + e) / 2),
+    }
+    table = pd.DataFrame({"a": a, "b": b, "y": (rng.random(2000) < 0.7) * rest[kind]})
+    assert (posterior(table).edge_probabilities.loc[["a", "b"], "y"] > 0.9).all()
+
+
+def with_a_clique(size):
+    """Return a table in which x causes y, and two opposite orders of nodes that tie."""
+    noise = np.random.default_rng(0).normal(size=(500, size + 4))
+    table = pd.DataFrame(noise[:, :size] + noise[:, -1:]).add_prefix("v")
+    clique = nx.DiGraph(combinations(table, 2))
+    x, z, e = noise[:, size:-1].T
+    return table.assign(x=x, y=x**2 + 0.3 * e, z=z), clique, clique.reverse()
+
+
+@pytest.mark.parametrize("rival", ["x>z", "y>x"])
+def test_ties_in_one_part_hide_no_difference_in_another(rival):
+    table, one, other = with_a_clique(6)
+    graphs = [nx.compose(one, dag("x>y")), nx.compose(other, dag("x>y"))]
+    weights = posterior(table, [*graphs, nx.compose(other, dag(rival))]).weights
+    np.testing.assert_allclose(weights, [0.5, 0.5, 0], atol=1e-9)
+
+
+def test_too_many_ties_between_two_graphs_are_refused(monkeypatch):
+    monkeypatch.setattr(ties, "_MOST_BETWEEN", 100)
+    table, *cliques = with_a_clique(5)
+    with pytest.raises(ValueError, match="lie between the candidates"):
+        posterior(table, [nx.compose(own, dag("x>y")) for own in cliques])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_neither_signs_nor_the_order_of_rows_matter(seed):
+    rng = np.random.default_rng(seed)
+    x, e, u = rng.normal(size=(3, 200))
+    table = pd.DataFrame({"a": x.clip(0), "b": (rng.random(200) < 0.5) * np.exp(x / 2 + e / 2)})
+    table["c"] = table.a - table.b + np.exp(table.a / 2) * u
+    found = posterior(table).edge_probabilities
+    for disguised in (table[::-1], -table):
+        np.testing.assert_allclose(posterior(disguised).edge_probabilities, found, atol=0.01)

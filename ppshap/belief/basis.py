@@ -24,13 +24,25 @@ class Basis(NamedTuple):
             return cls(linear[:0], linear[:3])
         rank = (scipy.stats.rankdata(linear[0]) - 0.5) / linear.shape[1]
         waves = np.cos(np.pi * np.arange(1, _knots(len(rank)) + 1)[:, None] * rank)
-        curves = np.vstack([special.ndtri(rank), hinges(linear[0]), waves])
+        curves = np.vstack([special.ndtri(rank), bends(linear[0]), waves])
         return cls(curves, np.vstack([linear, waves[:2]]))
 
 
-def hinges(x: np.ndarray) -> np.ndarray:
-    knots = np.sort(x)[np.linspace(0, len(x), _knots(len(x)) + 2)[1:-1].astype(int)]
-    return np.vstack([x * x, np.maximum(x - knots[:, None], 0)])
+def bends(x: np.ndarray) -> np.ndarray:
+    """Return curves that are the same for ``-x``."""
+    knots = np.quantile(x, np.linspace(0, 1, _knots(len(x)) + 2)[1:-1])
+    return np.vstack([x * x, abs(x - knots[:, None])])
+
+
+def standardised(rows: np.ndarray) -> np.ndarray:
+    return (rows - rows.mean(-1, keepdims=True)) / rows.std(-1, keepdims=True)
+
+
+def mean_scores(values: np.ndarray) -> np.ndarray:
+    """Return normal scores. Rows that tie share the mean of theirs."""
+    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    grid = special.ndtri((np.arange(len(values)) + 0.5) / len(values))
+    return (np.add.reduceat(grid, counts.cumsum() - counts) / counts)[which]
 
 
 def _knots(rows: int) -> int:
@@ -63,8 +75,9 @@ class Pool:
         left, pivots = gram.diagonal().copy(), gram[:0]
         while len(chosen) < given + min(_MOST_CURVES, rows // 10):
             if (best := len(chosen)) >= given:
-                usable = left > 1e-8 * gram.diagonal()
+                usable = left > 1e-8 * gram.diagonal().clip(1e-3 * rows)
                 shares = np.where(usable, rest**2, 0) / (left * unexplained).clip(1e-300)
+                shares = shares.round(12)  # so that rounding does not choose among equals
                 if shares.max() < -np.expm1(-2 * cost / rows) or unexplained < 1e-10 * rows:
                     break
                 best = int(shares.argmax())

@@ -25,12 +25,6 @@ def rounding_step(values: np.ndarray) -> float:
     return float(np.median(np.diff(common if len(common) > 2 else distinct)))
 
 
-def has_spike(values: np.ndarray) -> bool:
-    """Say whether one or two values are far commoner than any other, as at a cut-off."""
-    counts = np.sort(np.unique(values, return_counts=True)[1])
-    return len(counts) > 2 and counts[-1] > max(3 * counts[-3], 0.02 * len(values))
-
-
 def gaussian_log_likelihood(residuals: np.ndarray, step: float) -> float:
     variance = residuals.var() + step**2 * _WITHIN.var()
     return -len(residuals) / 2 * np.log(2 * np.pi * np.e * variance)
@@ -40,7 +34,8 @@ def kernel_log_likelihood(residuals: np.ndarray, step: float) -> float:
     """Return the likelihood of each residual under a kernel density of the others."""
     count, offsets = len(residuals), step * _WITHIN if step else np.zeros((1, 1))
     points = np.sort(residuals + offsets, axis=None)
-    low, centre, high = points[np.array([1, 2, 3]) * len(points) // 4]
+    quartiles = np.array([1, 2, 3]) * (len(points) - 1) / 4
+    low, centre, high = np.interp(quartiles, np.arange(len(points)), points)
     scale = (high - low) or points.std()
     # On this scale one bandwidth suits both the middle and heavy tails.
     z = (points - centre) / scale

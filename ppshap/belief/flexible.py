@@ -5,29 +5,21 @@ with a node that is not Gaussian is also tried on normal scores, so that mere sk
 """
 
 import math
-import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import compress, permutations
 
 import numpy as np
-from scipy import special
 
-from ppshap.belief.basis import Basis, Pool, all_curves, hinges
+from ppshap.belief.basis import Basis, all_curves, mean_scores, standardised
 from ppshap.belief.counts import count_gain
-from ppshap.belief.density import (
-    gaussian_log_likelihood,
-    has_spike,
-    kernel_log_likelihood,
-    rounding_step,
-)
+from ppshap.belief.density import rounding_step
 from ppshap.belief.discrete import TableScore
 from ppshap.belief.gaussian import GaussianScore, linear_columns
-from ppshap.belief.regressions import Fit, curved_fits, residuals, varying_fits
+from ppshap.belief.regressions import DOUBT, Inputs, bonus, class_gain
 from ppshap.belief.score import Score, members
-
-_DOUBT = 3.0  # the log odds against each departure from a linear-Gaussian mechanism
+from ppshap.belief.spikes import spike_codes, two_part_gain
 
 
 class FlexibleScore(Score):
@@ -37,15 +29,15 @@ class FlexibleScore(Score):
         super().__init__(sample := gaussian.sample)
         self._gaussian, self._tables, self._rows = gaussian, tables, len(sample)
         self.affordable = 2_000_000 // (self._rows + 500)
-        self._cost = math.log(self._rows) / 2 + _DOUBT  # of one curve
         self._discrete = [column.is_discrete for column in sample.columns.values()]
-        self._linear = [_standardised(linear_columns(sample, node).T) for node in self.nodes]
+        self._linear = [standardised(linear_columns(sample, node).T) for node in self.nodes]
         self._bases = [Basis.of(own) for own in self._linear]
         self._steps = [rounding_step(own[0]) for own in self._linear]
-        self._spiked = [
-            not discrete and has_spike(own[0])
-            for discrete, own in zip(self._discrete, self._linear, strict=True)
-        ]
+        self._spikes = {
+            node: codes
+            for node, own in enumerate(self._linear)
+            if not self._discrete[node] and (codes := spike_codes(own[0])).any()
+        }
         self._skew = [
             0.0 if discrete else self._bonus(node, 0, self._linear)
             for node, discrete in enumerate(self._discrete)
@@ -61,10 +53,10 @@ class FlexibleScore(Score):
         return any(self._bonus(node, own, self._linear) > level for node, own in tests)
 
     def resolution(self, a: int, b: int) -> float:
-        if self._spiked[a] or self._spiked[b]:  # a spike has no density to compare
+        if a in self._spikes or b in self._spikes:  # a spike has no density to compare
             return math.inf
         # Where neither direction's mechanism is quite right, the wrong one can lead by this much.
-        return 0.015 * self._rows + 0.3 * self._rows**0.5 + _DOUBT
+        return 0.015 * self._rows + 0.3 * self._rows**0.5 + DOUBT
 
     def __call__(self, node: int, parents: Sequence[int]) -> np.ndarray:
         if self._discrete[node]:
@@ -76,12 +68,16 @@ class FlexibleScore(Score):
             gains[some] = np.maximum(gains[some], on_scores)
         if self.sample.columns[self.nodes[node]].kind == "count":
             gains = np.maximum(gains, [self._count_gain(node, own) for own in parents])
+        if node in self._spikes:
+            y, codes = self._linear[node][0], self._spikes[node]
+            inputs = (self._inputs(own, self._linear) for own in parents)
+            gains = np.maximum(gains, [two_part_gain(y, codes, own) for own in inputs])
         return gains
 
     @cached_property
     def _normal_scores(self) -> tuple[GaussianScore, list[np.ndarray]]:
         linear = [
-            _mean_scores(own[0])[None] if skew else own
+            mean_scores(own[0])[None] if skew else own
             for skew, own in zip(self._skew, self._linear, strict=True)
         ]
         blocks = {node: own.T for node, own in zip(self.nodes, linear, strict=True)}
@@ -100,57 +96,30 @@ class FlexibleScore(Score):
         scores = score(node, [0, *sets]) + bonuses
         return scores[1:] - scores[0]
 
-    def _inputs(self, parents: int, linear: list[np.ndarray]) -> tuple[np.ndarray, list[Basis]]:
+    def _inputs(self, parents: int, columns: list[np.ndarray]) -> Inputs:
         own = members(parents)
-        return np.vstack([linear[0][:0], *(linear[p] for p in own)]), [self._bases[p] for p in own]
+        linear = np.vstack([columns[0][:0], *(columns[parent] for parent in own)])
+        return Inputs(linear, all_curves([self._bases[parent] for parent in own]), len(own))
 
     def _bonus(self, node: int, parents: int, columns: list[np.ndarray]) -> float:
-        """Return the gain in log evidence over a linear-Gaussian mechanism, if there is one."""
-        y, (linear, bases) = columns[node][0], self._inputs(parents, columns)
         step = self._steps[node] if columns is self._linear else 0.0
-        fits = [straight := Fit(residuals(linear, y), step, 0.0)]
-        if bases:
-            pool = Pool(linear, all_curves(bases) + [hinges(y - straight.left)] * (len(bases) > 1))
-            fits += curved_fits(y, straight, pool, self._cost)
-            if not self._spiked[node]:  # the spread could close in on the spike without bound
-                fits += varying_fits(y, fits[-1], pool, self._cost)
-        best = max(gaussian_log_likelihood(left, own) - cost for left, own, cost in fits)
-        if step or not self._steps[node]:  # ties among normal scores have no one step
-            shaped = max(kernel_log_likelihood(left, own) - cost for left, own, cost in fits)
-            best = max(best, shaped - _DOUBT)
-        return best - gaussian_log_likelihood(straight.left, step)
+        return bonus(
+            columns[node][0],
+            self._inputs(parents, columns),
+            step,
+            shaped=step == self._steps[node],  # ties among normal scores have no one step
+            varying=node not in self._spikes,  # a spread could close in on a spike without bound
+        )
 
     def _count_gain(self, node: int, parents: int) -> float:
         if not parents:
             return 0.0
-        linear, y = self._inputs(parents, self._linear)[0], self.sample.values[self.nodes[node]]
-        return count_gain(y.double().numpy(), linear) - len(linear) * (self._cost - _DOUBT)
+        inputs, y = self._inputs(parents, self._linear), self.sample.values[self.nodes[node]]
+        return count_gain(y.double().numpy(), inputs.linear) - inputs.linear_cost
 
     def _class_gain(self, node: int, parents: int) -> float:
-        """Use BDeu on discrete parents, and else a logistic regression with its BIC."""
         if all(self._discrete[parent] for parent in members(parents)):
             return float(self._tables(node, [parents, 0]) @ [1, -1])
-        from sklearn.linear_model import LogisticRegression
-
         name = self.nodes[node]
         codes = self.sample.columns[name].codes(self.sample.values[name]).numpy()
-        counts, (linear, bases) = np.bincount(codes), self._inputs(parents, self._linear)
-        commonest = _standardised(1.0 * (codes == counts.argsort()[1:][-3:, None]))
-        design = _standardised(Pool(linear, all_curves(bases)).design(commonest, self._cost)).T
-        with warnings.catch_warnings(action="ignore"):  # that it stopped short of a perfect fit
-            fitted = LogisticRegression(C=100, max_iter=50).fit(design, codes)
-        chances = fitted.predict_proba(design)[np.arange(self._rows), codes]
-        gain = np.log(chances).sum() - counts @ np.log(counts / self._rows)
-        cost = design.shape[1] * self._cost - len(linear) * _DOUBT
-        return gain - (len(counts) - 1) * cost
-
-
-def _standardised(rows: np.ndarray) -> np.ndarray:
-    return (rows - rows.mean(1, keepdims=True)) / rows.std(1, keepdims=True)
-
-
-def _mean_scores(values: np.ndarray) -> np.ndarray:
-    """Return normal scores. Rows that tie share the mean of theirs."""
-    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
-    grid = special.ndtri((np.arange(len(values)) + 0.5) / len(values))
-    return (np.add.reduceat(grid, counts.cumsum() - counts) / counts)[which]
+        return class_gain(codes, self._inputs(parents, self._linear))

@@ -1,17 +1,38 @@
-"""A number's regressions on its parents: with curves, and with noise whose spread varies."""
+"""What a node gains from curves of its parents, and from noise of other shapes and spreads."""
 
+import math
+import warnings
 from typing import NamedTuple
 
 import numpy as np
 
-from ppshap.belief.basis import Pool
+from ppshap.belief.basis import Pool, bends, standardised
+from ppshap.belief.density import gaussian_log_likelihood, kernel_log_likelihood
+
+DOUBT = 3.0  # the log odds against each departure from a linear-Gaussian mechanism
 
 # In log likelihood a row. Without it, a varying spread could mimic the reverse of a mechanism with
 # added noise, and hide its direction.
 _SPREAD_TOLL = 0.03
 
 
-class Fit(NamedTuple):
+class Inputs(NamedTuple):
+    """What some parents offer a regression, as ``(columns, rows)``. The linear ones are centred."""
+
+    linear: np.ndarray
+    curves: list[np.ndarray]
+    parents: int
+
+    @property
+    def linear_cost(self) -> float:
+        return len(self.linear) * math.log(self.linear.shape[1]) / 2
+
+    @property
+    def curve_cost(self) -> float:
+        return math.log(self.linear.shape[1]) / 2 + DOUBT
+
+
+class _Fit(NamedTuple):
     """Residuals, the step that they are rounded to, and the penalty for the regression."""
 
     left: np.ndarray
@@ -22,18 +43,48 @@ class Fit(NamedTuple):
 def residuals(design: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Regress on the centred ``(columns, rows)`` and a constant."""
     gram = design @ design.T
-    slopes = np.linalg.solve(gram + 1e-12 * np.diag(gram.diagonal()), design @ y)
+    slopes = np.linalg.solve(gram + 1e-12 * np.diag(gram.diagonal() + 1), design @ y)
     return y - y.mean() - slopes @ design
 
 
-def curved_fits(y: np.ndarray, straight: Fit, pool: Pool, cost: float) -> list[Fit]:
-    """Return a fit with curves, at ``cost`` each, or none if the data call for none."""
-    design = pool.design(y[None], cost)
-    count = len(design) - pool.linear
-    return [Fit(residuals(design, y), straight.step, count * cost)] if count else []
+def bonus(y: np.ndarray, inputs: Inputs, step: float, shaped: bool, varying: bool) -> float:
+    """Return the gain in log evidence over a linear-Gaussian mechanism, if there is one.
+
+    Args:
+        shaped, varying: Whether to try noise of any shape, and of a spread that varies.
+    """
+    fits = [straight := _Fit(residuals(inputs.linear, y), step, 0.0)]
+    if inputs.parents:
+        curves = inputs.curves + [bends(y - straight.left)] * (inputs.parents > 1)
+        pool, cost = Pool(inputs.linear, curves), inputs.curve_cost
+        design = pool.design(y[None], cost)
+        if count := len(design) - pool.linear:
+            fits.append(_Fit(residuals(design, y), step, count * cost))
+        if varying:
+            fits += _varying_fits(y, fits[-1], pool, cost)
+    best = max(gaussian_log_likelihood(left, own) - cost for left, own, cost in fits)
+    if shaped:
+        kernel = max(kernel_log_likelihood(left, own) - cost for left, own, cost in fits)
+        best = max(best, kernel - DOUBT)
+    return best - gaussian_log_likelihood(straight.left, step)
 
 
-def varying_fits(y: np.ndarray, curved: Fit, pool: Pool, cost: float) -> list[Fit]:
+def class_gain(codes: np.ndarray, inputs: Inputs) -> float:
+    """Return what a logistic regression gains over the classes' shares, by BIC."""
+    from sklearn.linear_model import LogisticRegression
+
+    counts, pool = np.bincount(codes), Pool(inputs.linear, inputs.curves)
+    commonest = standardised(1.0 * (codes == counts.argsort()[1:][-3:, None]))
+    design = standardised(pool.design(commonest, inputs.curve_cost)).T
+    with warnings.catch_warnings(action="ignore"):  # that it stopped short of a perfect fit
+        fitted = LogisticRegression(C=100, max_iter=50).fit(design, codes)
+    chances = fitted.predict_proba(design)[np.arange(len(codes)), codes]
+    gain = np.log(chances).sum() - counts @ np.log(counts / len(codes))
+    cost = inputs.linear_cost + (design.shape[1] - pool.linear) * inputs.curve_cost
+    return gain - (len(counts) - 1) * cost
+
+
+def _varying_fits(y: np.ndarray, curved: _Fit, pool: Pool, cost: float) -> list[_Fit]:
     """Return a fit whose spread varies too, or none if it hardly does."""
     spread, _ = _spread(abs(curved.left) + curved.step / 4, pool, cost)
     if np.log(spread).var() < _SPREAD_TOLL / 2:
@@ -44,7 +95,7 @@ def varying_fits(y: np.ndarray, curved: Fit, pool: Pool, cost: float) -> list[Fi
     left = spread * residuals(weighted.columns[chosen], y / spread)
     spread, count = _spread(abs(left) + curved.step / 4, pool, cost)
     penalty = (count + len(chosen) - pool.linear) * cost + _SPREAD_TOLL * len(y)
-    return [Fit(left / spread, curved.step * (1 / spread).mean(), penalty)]
+    return [_Fit(left / spread, curved.step * (1 / spread).mean(), penalty)]
 
 
 def _spread(sizes: np.ndarray, pool: Pool, cost: float) -> tuple[np.ndarray, int]:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import cache, reduce
 from operator import or_
 
+import networkx as nx
 import numpy as np
 
 from ppshap.belief.families import Families, Family
@@ -18,7 +19,7 @@ from ppshap.graphs.listed import GraphList
 
 _SWEEPS = 24
 _NEGLIGIBLE = 25.0  # in log weight
-_MOST_BETWEEN = 50_000  # graphs to pass through that were not given
+_MOST_BETWEEN = 10_000  # graphs to pass through that were not given
 
 Graph = tuple[int, ...]  # each node's parents
 Turnable = Callable[[int, int, Graph], bool]
@@ -62,21 +63,34 @@ def tied_evidence(
     (kept,) = (weighty & np.isfinite(log_prior)).nonzero()
     for positions in positions_by(classes.__getitem__, kept):
         listed = [sorted(families[j] for j in graphs.positions(i)) for i in kept[positions]]
-        labels = _components([tuple(own for _, own in graph) for graph in listed], turnable)
-        for group in (kept[positions][own] for own in positions_by(int, labels)):
+        labels = _labels([tuple(own for _, own in graph) for graph in listed], turnable)
+        for group in (kept[positions][own] for own in positions_by(tuple, labels)):
             total, prior = np.logaddexp.reduce([weights[group], log_prior[group]], 1)
             tied[group] = total - prior
     return tied
 
 
 def _mark(nodes: int) -> int:
-    return hash((nodes,)) % 2**40  # small enough to add exactly
+    return random.Random(nodes).getrandbits(40)  # small enough to add exactly
 
 
-def _components(graphs: list[Graph], turnable: Turnable) -> list[int]:
+def _labels(graphs: list[Graph], turnable: Turnable) -> list[list[int]]:
     """Label equivalent graphs alike if ties join them, turning only edges that they differ on."""
     anywhere = [reduce(or_, parents) for parents in zip(*graphs, strict=True)]
-    edges = [(a, b) for b, own in enumerate(anywhere) for a in members(own) if anywhere[a] >> b & 1]
+    differing = nx.DiGraph(
+        (a, b) for b, own in enumerate(anywhere) for a in members(own) if anywhere[a] >> b & 1
+    )
+    labels: list[list[int]] = [[] for _ in graphs]
+    # Parts that share no node turn independently, so their combinations need not be visited.
+    for part in nx.weakly_connected_components(differing):
+        variants = [tuple(own * (i in part) for i, own in enumerate(graph)) for graph in graphs]
+        joined = _joined(variants, list(differing.edges(part)), turnable)
+        for own, label in zip(labels, joined, strict=True):
+            own.append(label)
+    return labels
+
+
+def _joined(graphs: list[Graph], edges: list[tuple[int, int]], turnable: Turnable) -> list[int]:
     labels: dict[Graph, int] = {}
     for label, start in enumerate(graphs):
         waiting = [start] if labels.setdefault(start, label) == label else []
@@ -86,8 +100,12 @@ def _components(graphs: list[Graph], turnable: Turnable) -> list[int]:
                 if turnable(*edge, graph) and (turned := _turned(*edge, graph)) not in labels:
                     labels[turned] = label
                     waiting.append(turned)
-            if len(labels) > len(graphs) + _MOST_BETWEEN:  # so many ties that all may as well
-                return [0] * len(graphs)
+            if len(labels) > len(graphs) + _MOST_BETWEEN:
+                raise ValueError(
+                    f"Over {_MOST_BETWEEN:,} graphs that fit as well lie between the candidates, "
+                    "which is the limit for telling whether they tie. Direct their densest part "
+                    'alike, or pass mechanisms="linear".'
+                )
     return [labels[graph] for graph in graphs]
 
 
