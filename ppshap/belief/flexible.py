@@ -29,6 +29,7 @@ class FlexibleScore(Score):
         super().__init__(sample := gaussian.sample)
         self._gaussian, self._tables, self._rows = gaussian, tables, len(sample)
         self.affordable = 2_000_000 // (self._rows + 500)
+        self._known: list[dict[int, float]] = [{} for _ in self.nodes]
         self._discrete = [column.is_discrete for column in sample.columns.values()]
         self._linear = [standardised(linear_columns(sample, node).T) for node in self.nodes]
         self._bases = [Basis.of(own) for own in self._linear]
@@ -59,6 +60,12 @@ class FlexibleScore(Score):
         return 0.015 * self._rows + 0.3 * self._rows**0.5 + DOUBT
 
     def __call__(self, node: int, parents: Sequence[int]) -> np.ndarray:
+        known = self._known[node]
+        if new := [own for own in dict.fromkeys(parents) if own not in known]:
+            known.update(zip(new, self._best_gains(node, new), strict=True))
+        return np.array([known[own] for own in parents])
+
+    def _best_gains(self, node: int, parents: Sequence[int]) -> np.ndarray:
         if self._discrete[node]:
             return np.array([self._class_gain(node, own) for own in parents])
         gains = self._gains(node, parents, self._gaussian, self._linear)

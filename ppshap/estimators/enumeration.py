@@ -27,10 +27,8 @@ def _enumerate_part(games: Sequence[Game], task: tuple[int, Tensor]) -> Estimate
 
 
 def enumerate_values(payoff: Exact, table: Table, rows: Tensor) -> Estimate:
-    base, (rows, mixing) = (
-        payoff.exactly(table.coalitions[:, :1], rows[:1])[0, 0],
-        payoff.spanning(rows),
-    )
+    base = payoff.exactly(table.coalitions[:, :1], rows[:1])[0, 0]
+    rows, mixing = payoff.spanning(rows)
     values = base.new_zeros(len(rows), len(table.weights), len(base))
     full = torch.zeros_like(values[:, 0])
     width = min(payoff.batch_draws, table.weights.shape[1])

@@ -61,14 +61,13 @@ def draw_gains(
         return _reduce(enumerate(_visit(payoff, game.table, rows, noise, *ends)), counted)
     if not isinstance(payoff, Flippable):
         return _reduce(_walk(game, rows, noise, *ends), counted)
-    blocks = game.blocks
     if rough:
         with suppress(ValueError, RuntimeError):
             gains = _reduce(_rough(game, payoff, rows, noise), counted)
             if gains.sums.isfinite().all():
                 return gains
-    if blocks:
-        return _reduce(_flip(payoff, blocks, rows, noise, torch.float64), counted)
+    if game.blocks:
+        return _reduce(_flip(payoff, game.blocks, rows, noise, torch.float64), counted)
     return _reduce(_walk(game, rows, noise, *ends), counted)
 
 
