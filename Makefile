@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
@@ -15,8 +15,11 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-.venv/.core: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+.venv/.python: .python-version
+	$(PYTHON) -m venv --clear .venv
+	touch $@
+
+.venv/.core: .venv/.python pyproject.toml constraints.txt
 	$(INSTALL) --editable .
 	touch $@
 

@@ -1,6 +1,7 @@
 """The warnings and errors that ppshap issues, and the checks and wording that they share."""
 
 import difflib
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -37,9 +38,9 @@ class ConvergenceError(RuntimeError):
 def warn(message: str, category: type[Warning]) -> None:
     """Issue a warning that points at the user's call, however deep in ppshap it arises."""
     package = Path(__file__).parent
-    inside = [Path(f.f_code.co_filename).is_relative_to(package) for f, _ in walk_stack(None)]
-    depth = max(level for level, ours in enumerate([True, *inside]) if ours)
-    warnings.warn(message, category, stacklevel=depth + 3)
+    stack = enumerate(walk_stack(sys._getframe()), 1)
+    depth = max(n for n, (f, _) in stack if Path(f.f_code.co_filename).is_relative_to(package))
+    warnings.warn(message, category, stacklevel=depth + 1)
 
 
 def listing(items: Iterable[Any], most: int = 8) -> str:
@@ -81,7 +82,7 @@ def check_seed(random_state: Any) -> int:
     """Return a 32-bit seed; a fresh one for None."""
     try:
         return int(np.random.default_rng(random_state).integers(2**32))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(
             f"random_state must be a whole number from 0 up, or None, not {random_state!r}."
         ) from None

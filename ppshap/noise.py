@@ -48,7 +48,7 @@ class NoiseSequence:
         self._directions = engine.sobolstate << (_BITS - SobolEngine.MAXBIT)
         self._shifts = _random_bits((dimensions, 1, REPLICATES), seeded_generator(seed))
 
-    def block(self, start: int, stop: int) -> "Noise":
+    def block(self, start: int, stop: int) -> Noise:
         """Return draws ``start`` to ``stop``. Draw ``i`` is in replicate ``i % REPLICATES``."""
         return Noise(self, start, stop)
 
@@ -85,7 +85,7 @@ class Noise:
             self._scratch = owner, {}
         return self._scratch[1]
 
-    def on(self, device: torch.device) -> "Noise":
+    def on(self, device: torch.device) -> Noise:
         """Return the same numbers, on another device."""
         if device.type == "cpu":
             return self

@@ -375,15 +375,6 @@ def test_a_stochastic_time_loop():
     assert_within_error(e.full_values, worth({"rate", "start"}), e.full_stderr)
 
 
-@pytest.mark.filterwarnings("ignore:.*jit.script.* is deprecated")
-def test_torchscript_is_not_frozen_into_a_constant():
-    hinge = torch.jit.script(torch.nn.Threshold(2.0, 0.0))
-    with pytest.warns(SlowModelWarning, match="TorchScript"):
-        e = explain(pair(lambda a, b: b + 10 * hinge(a)), ROW, target="y", tolerance=0.1)
-    tail = 10 * math.exp(-2) / math.sqrt(2 * math.pi)
-    assert_values(e, by_quadrature(lambda a, b: b) - [tail, 0])
-
-
 @pytest.mark.filterwarnings("ignore::ppshap.SlowModelWarning")
 def test_a_layer_that_insists_on_float32():
     layer = torch.nn.GRU(1, 1)

@@ -18,7 +18,7 @@ class Basis(NamedTuple):
     factors: np.ndarray
 
     @classmethod
-    def of(cls, linear: np.ndarray) -> "Basis":
+    def of(cls, linear: np.ndarray) -> Basis:
         """Return the basis of a number, or of a category's indicators."""
         if len(linear) > 1 or len(np.unique(linear)) == 2:
             return cls(linear[:0], linear[:3])

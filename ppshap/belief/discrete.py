@@ -67,8 +67,8 @@ class TableScore(JointScore):
         self.check_size(node, parents)
         nodes, columns = [self.position[name] for name in (*parents, node)], self.sample.columns
         cells = self._cells(nodes)
-        weights = np.bincount(self._cell(nodes), minlength=cells) + 1 / cells
-        weights = np.tile(weights.reshape(-1, self._sizes[nodes[-1]]), (count, 1, 1))
+        counts = np.bincount(self._cell(nodes), minlength=cells) + 1 / cells
+        weights = np.tile(counts.reshape(-1, self._sizes[nodes[-1]]), (count, 1, 1))
         logits = np.log(weights)
         if rng:  # Gamma draws, as logarithms, since those of empty cells underflow
             logits = np.log(rng.gamma(weights + 1)) - rng.exponential(size=logits.shape) / weights

@@ -69,7 +69,7 @@ class Chains:
             while waiting.any():
                 # Large blocks cost ten times as much, but cross between more modes.
                 size = LARGE_BLOCK if self._sweeps % 30 == 0 else BLOCK
-                block = self._block(self._rng.choice(np.flatnonzero(waiting)), size)
+                block = self._block(int(self._rng.choice(np.flatnonzero(waiting))), size)
                 self._redraw(block)
                 waiting[block] = False
             states.append(self.state.copy())

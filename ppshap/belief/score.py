@@ -64,7 +64,7 @@ def members(mask: int) -> list[int]:
     return found
 
 
-def positions_by(key: Callable[[T], Hashable], items: Iterable[T]) -> Iterable[list[int]]:
+def positions_by[T](key: Callable[[T], Hashable], items: Iterable[T]) -> Iterable[list[int]]:
     """Return the positions of the items, in groups that share a key."""
     groups = defaultdict[Hashable, list[int]](list)
     for position, item in enumerate(items):

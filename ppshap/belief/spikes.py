@@ -10,7 +10,7 @@ from ppshap.belief.regressions import Inputs, bonus, class_gain, residuals
 def spike_codes(values: np.ndarray) -> np.ndarray:
     """Number from 1 the one or two values that are far commoner than any other; the rest are 0."""
     _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
-    spikes = counts > max(3 * np.sort(counts)[-3:][0], 0.02 * len(values))
+    spikes = counts > max(3.0 * int(np.sort(counts)[-3:][0]), 0.02 * len(values))
     return (spikes * spikes.cumsum())[which]
 
 

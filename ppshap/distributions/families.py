@@ -39,7 +39,7 @@ def support(d: Any) -> Any:
     """Return the constraint on each event of ``d``, or None if it states none."""
     try:
         constraint = d.support
-    except (AttributeError, NotImplementedError):
+    except AttributeError, NotImplementedError:
         return None
     while isinstance(constraint, constraints.independent):
         constraint = constraint.base_constraint

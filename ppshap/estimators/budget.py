@@ -30,7 +30,7 @@ class Budget:
     @classmethod
     def checked(
         cls, tolerance: Any, max_samples: Any, seed: Any, n_jobs: Any, progress: bool | None
-    ) -> "Budget":
+    ) -> Budget:
         if not isinstance(tolerance, Real) or not 0 < float(tolerance) < math.inf:
             raise ValueError(
                 f"tolerance must be a positive number such as 0.01, not {tolerance!r}."

@@ -22,12 +22,12 @@ class Estimate:
     full: Tensor
 
     @classmethod
-    def exact(cls, values: Tensor, base: Tensor, full: Tensor) -> "Estimate":
+    def exact(cls, values: Tensor, base: Tensor, full: Tensor) -> Estimate:
         """Wrap one model's ``(rows, players, outputs)`` values."""
         return cls(values[None, None], base.expand_as(full)[None, None], full[None, None])
 
     @classmethod
-    def join(cls, estimates: Sequence["Estimate"]) -> "Estimate":
+    def join(cls, estimates: Sequence[Estimate]) -> Estimate:
         """Put estimates side by side along the axis of models."""
         if len(estimates) == 1:
             return estimates[0]
@@ -37,14 +37,14 @@ class Estimate:
             *(torch.cat([t.expand(-1, replicates, *t.shape[2:]) for t in ts]) for ts in fields)
         )
 
-    def split(self) -> list["Estimate"]:
+    def split(self) -> list[Estimate]:
         """Undo `join`."""
         return [Estimate(*own) for own in zip(*(t.split(1) for t in self.parts()), strict=True)]
 
     def parts(self) -> tuple[Tensor, Tensor, Tensor]:
         return self.values, self.base, self.full
 
-    def centred_on(self, pooled: "Estimate") -> "Estimate":
+    def centred_on(self, pooled: Estimate) -> Estimate:
         """Shift these equally weighted models together, so that they average to ``pooled``."""
         pairs = zip(self.parts(), pooled.parts(), strict=True)
         return Estimate(*(centre + (own - mean(own, 0)) for own, centre in pairs))

@@ -76,7 +76,7 @@ class Recipe:
         }
         return assembled(mechanisms, self.sample.columns, self)
 
-    def with_given(self, given: Mapping[str, Mechanism]) -> "Recipe":
+    def with_given(self, given: Mapping[str, Mechanism]) -> Recipe:
         return replace(self, given=given)
 
     def assembled(self, mechanisms: Mapping[str, Mechanism]) -> StructuralModel:

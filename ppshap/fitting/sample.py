@@ -35,7 +35,7 @@ class Sample:
     def __len__(self) -> int:
         return len(self.origins)
 
-    def take(self, rows: Tensor) -> "Sample":
+    def take(self, rows: Tensor) -> Sample:
         return Sample(
             self.columns,
             {name: values[rows] for name, values in self.values.items()},

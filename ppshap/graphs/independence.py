@@ -55,7 +55,8 @@ def _g_statistic(strata: NDArray[Any], x: NDArray[Any], y: NDArray[Any]) -> tupl
     counts = np.bincount(cells, minlength=np.prod(shape)).reshape(shape)
     by_x, by_y = counts.sum(2, keepdims=True), counts.sum(1, keepdims=True)
     statistic = 2 * special.rel_entr(counts, by_x * by_y / by_x.sum(1, keepdims=True)).sum()
-    return max(statistic, 0), (((by_x > 0).sum(1) - 1) * ((by_y > 0).sum(2) - 1)).sum()
+    freedom = (((by_x > 0).sum(1) - 1) * ((by_y > 0).sum(2) - 1)).sum()
+    return max(statistic, 0), int(freedom)
 
 
 class Regression:
@@ -74,7 +75,7 @@ class Regression:
         """Return the pairs whose product bears on ``target``."""
         return self._designs(target)[0].pairs
 
-    def _design(self, target: str) -> list["_Design"]:
+    def _design(self, target: str) -> list[_Design]:
         curves, lines = (
             {n: c for n, c in x.items() if n != target} for x in (self._curves, self._lines)
         )

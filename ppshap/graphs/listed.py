@@ -26,14 +26,14 @@ class GraphList:
     members: sparse.csr_array
 
     @classmethod
-    def of(cls, graphs: Iterable[Mapping[str, Collection[str]]]) -> "GraphList":
+    def of(cls, graphs: Iterable[Mapping[str, Collection[str]]]) -> GraphList:
         """List graphs whose sets of parents can be hashed."""
         index: dict[tuple[str, Collection[str]], int] = {}
         rows = [[index.setdefault(own, len(index)) for own in graph.items()] for graph in graphs]
         return cls([(node, frozenset(own)) for node, own in index], ones_at(rows, len(index)))
 
     @classmethod
-    def pooled(cls, groups: Iterable[Mapping[Family, int]]) -> "GraphList":
+    def pooled(cls, groups: Iterable[Mapping[Family, int]]) -> GraphList:
         """List groups of graphs, by how often each has each family."""
         index: dict[Family, int] = {}
         counts = list(groups)

@@ -28,7 +28,7 @@ class Pattern:
     latent: dict[str, None] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, graph: Any) -> "Pattern":
+    def of(cls, graph: Any) -> Pattern:
         """Read a networkx graph, or a result of causal-learn's PC or GES."""
         pattern = cls()
         if isinstance(graph, nx.Graph):

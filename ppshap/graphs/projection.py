@@ -25,7 +25,7 @@ class Projection:
     confounded: nx.Graph
 
     @classmethod
-    def of(cls, graph: Parents, measured: Collection[str]) -> "Projection":
+    def of(cls, graph: Parents, measured: Collection[str]) -> Projection:
         dag, directed, confounded = as_dag(graph), nx.DiGraph(), nx.Graph()
         reached: dict[str, list[str]] = {}
         for node in reversed(causal_order(dag)):
@@ -40,17 +40,17 @@ class Projection:
                 confounded.add_edges_from(combinations(reached[node], 2), cause=node)
         return cls(directed, confounded)
 
-    def above(self, nodes: Iterable[str]) -> "Projection":
+    def above(self, nodes: Iterable[str]) -> Projection:
         """Return the part made of ``nodes`` and their ancestors."""
         return self.within(with_ancestors(self.directed, nodes))
 
-    def within(self, nodes: Collection[str]) -> "Projection":
+    def within(self, nodes: Collection[str]) -> Projection:
         directed, confounded = self.directed.copy(), self.confounded.copy()
         for part in (directed, confounded):  # a subgraph view would not keep the nodes' order
             part.remove_nodes_from(set(part).difference(nodes))
         return Projection(directed, confounded)
 
-    def without(self, pairs: Iterable[tuple[str, str]]) -> "Projection":
+    def without(self, pairs: Iterable[tuple[str, str]]) -> Projection:
         confounded = self.confounded.copy()
         confounded.remove_edges_from(pairs)
         return Projection(self.directed, confounded)

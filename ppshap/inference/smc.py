@@ -60,7 +60,7 @@ class _Swarm:
     log_evidence: Tensor
     boldness: Tensor
 
-    def __getitem__(self, kept: Tensor) -> "_Swarm":
+    def __getitem__(self, kept: Tensor) -> _Swarm:
         return _Swarm(*(getattr(self, field.name)[kept] for field in fields(self)))
 
 

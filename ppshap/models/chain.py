@@ -71,7 +71,7 @@ class ChainModel:
                 values[node] = pyro.deterministic(node, value, event_dim=0)
         return values
 
-    def with_sink(self, node: str, equation: Equation) -> "ChainModel":
+    def with_sink(self, node: str, equation: Equation) -> ChainModel:
         last = Component({node: equation}, torch.ones(1, 1, dtype=torch.float64), True)
         return ChainModel([*self.components, last], self.columns)
 

@@ -40,7 +40,7 @@ class Column:
     spread: float = 1.0
 
     @classmethod
-    def of(cls, series: pd.Series, as_continuous: bool) -> "Column":
+    def of(cls, series: pd.Series, as_continuous: bool) -> Column:
         label, dtype = series.name, series.dtype
         if dtype.kind in "mMc":
             raise TypeError(

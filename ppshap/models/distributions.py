@@ -32,14 +32,14 @@ class Curve:
     def _piece(self, value: Tensor) -> Tensor:
         return torch.bucketize(value.contiguous(), self.x[1:-1])
 
-    def steadied(self) -> "Curve":
+    def steadied(self) -> Curve:
         """Go on beyond each end with the slope of the outer tenth. The last piece's is chance."""
         near, far = [0, -1], [len(self.x) // 10, -1 - len(self.x) // 10]
         (x0, x1), (y0, y1) = ((2 * own[near] - own[far]).split(1) for own in (self.x, self.y))
         return Curve(torch.cat([x0, self.x, x1]), torch.cat([y0, self.y, y1]))
 
     @property
-    def inverse(self) -> "Curve":
+    def inverse(self) -> Curve:
         return Curve(self.y, self.x)
 
 
@@ -63,7 +63,7 @@ class Shaped(dist.TorchDistribution):
         self.loc, self.form, self.scale = loc, form, scale
         super().__init__(loc.shape)
 
-    def expand(self, batch_shape: Any, _instance: Any = None) -> "Shaped":
+    def expand(self, batch_shape: Any, _instance: Any = None) -> Shaped:
         return Shaped(self.loc.expand(batch_shape), self.form, self.scale)
 
     @property
@@ -122,7 +122,7 @@ class Numbered(dist.TorchDistribution):
         self.logits, self.values = logits, values
         super().__init__(logits.shape[:-1])
 
-    def expand(self, batch_shape: Any, _instance: Any = None) -> "Numbered":
+    def expand(self, batch_shape: Any, _instance: Any = None) -> Numbered:
         return Numbered(self.logits.expand(*batch_shape, -1), self.values)
 
     @property

@@ -49,7 +49,7 @@ class Equation(NamedTuple):
     def description(self) -> str:
         return "linear, Gaussian noise" if self.parents else "Gaussian"
 
-    def scored(self, score: float) -> "Equation":
+    def scored(self, score: float) -> Equation:
         return self._replace(score=score)
 
     def distribution(self, values: Values) -> Any:
@@ -138,7 +138,7 @@ class Learned:
     def parents(self) -> tuple[str, ...]:
         return tuple(parent.name for parent in self.function.parents)
 
-    def scored(self, score: float) -> "Learned":
+    def scored(self, score: float) -> Learned:
         return replace(self, score=score)
 
     def distribution(self, values: Values) -> Any:

@@ -36,7 +36,7 @@ class MarkovBlanket:
     dependence: Dependence = field(repr=False, compare=False)
 
     @classmethod
-    def find(cls, dependence: Dependence, target: str) -> "MarkovBlanket":
+    def find(cls, dependence: Dependence, target: str) -> MarkovBlanket:
         others = [name for name in dependence.variables if name != target]
         return cls(target, *dependence.blanket(target, others), dependence)
 
@@ -69,7 +69,7 @@ def blanket_orderings(
         )
     subsets = np.arange(2 ** entangled.sum())
     coalitions = np.tile(adjacent, (len(subsets), 1))
-    coalitions[:, entangled] = all_subsets(entangled.sum())
+    coalitions[:, entangled] = all_subsets(int(entangled.sum()))
     waiting = connected(coalitions) & outsiders
     waiting[-1] = False
     monotone = waiting.copy()

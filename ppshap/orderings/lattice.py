@@ -70,7 +70,7 @@ class Lattice:
         memory: int = 0,
         limit: int = MAX_SUBSETS,
         max_cost: int = 0,
-    ) -> "Lattice | None":
+    ) -> Lattice | None:
         """Weigh each ordering by its moves; None if there is none within ``max_cost``.
 
         Args:

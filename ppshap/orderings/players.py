@@ -19,7 +19,7 @@ class Players:
     members: list[list[str]]
 
     @classmethod
-    def of(cls, features: Sequence[Hashable], groups: Any = None) -> "Players":
+    def of(cls, features: Sequence[Hashable], groups: Any = None) -> Players:
         """Return the players in the order of ``features``; a group stands at its first member."""
         if not isinstance(groups, Mapping | None):
             raise TypeError('groups must map names to features: {"weather": ["temp", "hum"]}.')
@@ -64,7 +64,7 @@ class Players:
         """Return the players that hold any of ``features``."""
         return np.array([any(name in features for name in names) for names in self.members], bool)
 
-    def without(self, players: Collection[int]) -> "Players":
+    def without(self, players: Collection[int]) -> Players:
         """Return the same players, with those given holding nothing."""
         members = [[] if i in players else names for i, names in enumerate(self.members)]
         return Players(self.labels, members)

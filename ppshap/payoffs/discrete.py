@@ -38,7 +38,7 @@ class DiscreteNetwork(Exact):
     max_coalitions = 2**13
 
     @classmethod
-    def of(cls, simulator: Simulator, target: Target, players: Players) -> "DiscreteNetwork | None":
+    def of(cls, simulator: Simulator, target: Target, players: Players) -> DiscreteNetwork | None:
         """Return the payoff, if all that matters is discrete and its tables are small."""
         sites = simulator.statements
         if simulator.draws or not all(_is_discrete(sites[name]) for name in players.features):

@@ -33,7 +33,7 @@ class Cases(NamedTuple):
     scored: Tensor
     posterior_draws: Tensor
 
-    def select(self, which: Tensor) -> "Cases":
+    def select(self, which: Tensor) -> Cases:
         return Cases(self.row, self.held[which], self.scored[which], self.posterior_draws[which])
 
 

@@ -87,7 +87,7 @@ class Predictor:
         self.predictions = first.reshape(len(table), -1)
         check_finite(self, self.predictions[:, None], table.index, torch.arange(len(table)))
 
-    def on_sites(self, simulator: Simulator) -> "Predictor":
+    def on_sites(self, simulator: Simulator) -> Predictor:
         """Return this predictor for one program, whose discrete features get the rows' dtypes."""
         bound = copy.copy(self)
         bound._decoders = {}
@@ -103,7 +103,7 @@ class Predictor:
                 bound._decoders[name] = partial(_restored, dtype=dtype)
         return bound
 
-    def on_columns(self, columns: Mapping[str, Column]) -> "Predictor":
+    def on_columns(self, columns: Mapping[str, Column]) -> Predictor:
         """Return this predictor for a fitted model, whose features get the table's dtypes."""
         bound = copy.copy(self)
         bound._decoders = self._decoders | {name: own.decode for name, own in columns.items()}

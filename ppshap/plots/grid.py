@@ -33,7 +33,7 @@ def models(
     weights = np.bincount(which, e.model_weights)
     heaviest = np.sort(style.largest(weights, max_models))
     members = [np.flatnonzero(which == own) for own in heaviest]
-    labels = _labels(e, list(names[heaviest]), [own[0] for own in members])
+    labels = _labels(e, list(names[heaviest]), [int(own[0]) for own in members])
     if rest := len(names) - len(heaviest):
         members.append(np.flatnonzero(~np.isin(which, heaviest)))
         labels.append(f"{rest:,} other{'s' * (rest > 1)}")

@@ -22,7 +22,7 @@ _SHARES = torch.tensor([0.0, 0.3, 0.5, 0.7, 1.0])
 
 
 def disagreement(
-    simulator: "Simulator", trace: Trace, read: Reader, outputs: Collection[str]
+    simulator: Simulator, trace: Trace, read: Reader, outputs: Collection[str]
 ) -> Obstacle | None:
     """Return why a batched replay cannot stand in for the model, or None if it can."""
     sites = [trace.sites[name] for name in outputs]

@@ -74,7 +74,7 @@ class Circuit:
             if slot in needed
         }
 
-    def marginal(self) -> "Circuit":
+    def marginal(self) -> Circuit:
         """Return the circuit in which a feature that is not held has its value from a natural run.
 
         The tape is laid down twice on the same noise: once without switches, and once with.

@@ -11,7 +11,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import cloudpickle
 import joblib
@@ -22,10 +22,6 @@ from torch import Tensor
 from ppshap.programs.isolation import isolated
 from ppshap.tapes.precision import working_precision
 
-Shared = TypeVar("Shared")
-Task = TypeVar("Task")
-Result = TypeVar("Result")
-
 _ATTEMPTS = 4
 _HOST = uuid.uuid4()
 # The caller holds the usual lock while it waits, so threads in its process need their own.
@@ -33,7 +29,7 @@ _TURNS = threading.Lock()
 _opened: dict[uuid.UUID, tuple[Any, Any]] = {}
 
 
-class Workers(Generic[Shared]):
+class Workers[Shared]:
     """Runs tasks in this process or on joblib's workers, with the same results.
 
     Args:
@@ -46,9 +42,9 @@ class Workers(Generic[Shared]):
     ) -> None:
         self._shared, self._probe, self._n_jobs = shared, probe, n_jobs
 
-    def map(
+    def map[Task, Result](
         self, function: Callable[[Shared, Task], Result], tasks: Sequence[Task]
-    ) -> Generator[Result, None, None]:
+    ) -> Generator[Result]:
         """Yield the results in order. Those of a worker that dies are computed again."""
         if len(tasks) <= 1 or joblib.effective_n_jobs(self._n_jobs) == 1:
             yield from (function(self._shared, task) for task in tasks)
@@ -66,7 +62,7 @@ class Workers(Generic[Shared]):
                     raise
 
     @cached_property
-    def _parcel(self) -> "_Parcel":
+    def _parcel(self) -> _Parcel:
         buffer, store = io.BytesIO(), pyro.get_param_store().get_state()
         try:
             _Pickler(buffer).dump((self._shared, store))

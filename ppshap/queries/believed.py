@@ -57,7 +57,7 @@ def with_inference_error(e: Explanation, posterior: ProgramPosterior) -> Explana
                 np.split(deviations, ends[:-1]), *parts, strict=True
             )
         ]
-        return np.sqrt(sum(variances))
+        return np.sqrt(np.sum(variances, 0))
 
     return with_error(e, error_of) if ends[-1] == len(e.model_weights) else e
 

@@ -31,7 +31,7 @@ class Stories:
     hidden: set[str]
 
     @classmethod
-    def read(cls, graphs: Any, table: pd.DataFrame, weights: Any, hidden: Any) -> "Stories":
+    def read(cls, graphs: Any, table: pd.DataFrame, weights: Any, hidden: Any) -> Stories:
         named: dict[Hashable, Any] = {None: graphs}
         if isinstance(graphs, list | tuple | Mapping) and causal_learn_graph(graphs) is None:
             named = dict(graphs) if isinstance(graphs, Mapping) else dict(enumerate(graphs))

@@ -88,7 +88,7 @@ class Explanation(Printed):
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, rows: Any) -> "Explanation":
+    def __getitem__(self, rows: Any) -> Explanation:
         """Select rows by position, slice or mask. One row keeps its axis."""
         positions = np.atleast_1d(np.arange(len(self))[rows])
         selected = {
@@ -96,7 +96,7 @@ class Explanation(Printed):
         }
         return replace(self, **selected)
 
-    def for_output(self, output: Hashable | None) -> "Explanation":
+    def for_output(self, output: Hashable | None) -> Explanation:
         """Select one class or entry of the target, and drop that axis."""
         if not (last := output_position(self.output_names, output)):
             return self

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from ppshap.results.explanation import Explanation
 
 
-def to_shap(e: "Explanation", prob: float) -> Any:
+def to_shap(e: Explanation, prob: float) -> Any:
     lower, upper = e.interval(prob) if len(e.model_weights) > 1 else (None, None)
     # Its plots write to their input, and take no tuple or array as a feature's value.
     flat = e.data.dtype != object or all(np.isscalar(cell) for cell in e.data.flat)
@@ -26,7 +26,7 @@ def to_shap(e: "Explanation", prob: float) -> Any:
     )
 
 
-def to_shapiq(e: "Explanation") -> Any:
+def to_shapiq(e: Explanation) -> Any:
     """Export an explanation of one row and output."""
     players, base = len(e.feature_names), float(e.base_values[0])
     return _library("shapiq").InteractionValues(

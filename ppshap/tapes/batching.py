@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ppshap.tapes.precision import to_working_precision
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 # These broadcast, so they run on batches as they are. All others go through the slower `vmap`.
 _ELEMENTWISE_NAMES = frozenset(
@@ -33,7 +31,7 @@ _ALONG_AN_AXIS = frozenset(
 )
 
 
-def elementwise(function: F) -> F:
+def elementwise[F: Callable[..., Any]](function: F) -> F:
     """Declare that ``function`` acts on each element of its broadcast arguments alone."""
     vars(function)["is_elementwise"] = True
     return function

@@ -18,7 +18,7 @@ CPU = torch.device("cpu")
 def check_device(device: Any) -> torch.device:
     try:
         chosen = CPU if device is None else torch.device(device)
-    except (RuntimeError, TypeError):
+    except RuntimeError, TypeError:
         chosen = None
     if chosen is None or chosen.type not in ("cpu", "cuda"):
         raise ValueError(f'device must be "cpu", "cuda" or such as "cuda:1", not {device!r}.')
