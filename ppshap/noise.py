@@ -14,11 +14,14 @@ import torch
 from torch import Tensor
 from torch.quasirandom import SobolEngine
 
+from ppshap.proposal import Proposal, Tilted
+
 REPLICATES = 32
 
 # Later Sobol dimensions are no better than pseudo-random numbers, and cost more.
 _SOBOL_DIMENSIONS = 512
 _BITS = 52
+_COMPONENT = "component of the proposal"
 
 
 def seeded_generator(*parts: object) -> torch.Generator:
@@ -33,10 +36,14 @@ class NoiseSequence:
         sizes: How many numbers one draw needs under each name, the most influential first.
             Names left out still get noise, but pseudo-random.
         seed: Chooses the scramble and the shifts.
+        proposal: Where to draw more often than chance would. Draws then have weights.
     """
 
-    def __init__(self, sizes: Mapping[Hashable, int], seed: int) -> None:
-        self.seed = seed
+    def __init__(
+        self, sizes: Mapping[Hashable, int], seed: int, proposal: Proposal | None = None
+    ) -> None:
+        self.seed, self.proposal = seed, proposal
+        sizes = {_COMPONENT: 1, **sizes} if proposal else sizes
         ends = accumulate(sizes.values())
         self.columns = {
             name: range(end - size, end)
@@ -95,8 +102,25 @@ class Noise:
         """Return a fresh generator for randomness whose amount is not known in advance."""
         return seeded_generator(self._sequence.seed, name, self._span)
 
+    @property
+    def weights(self) -> Tensor | None:
+        """What makes up for the proposal, ``(draws,)``. With none, all draws count alike."""
+        return self.tilted.weights if self._sequence.proposal else None
+
+    @cached_property
+    def tilted(self) -> Tilted:
+        assert self._sequence.proposal
+        return self._sequence.proposal.draw(self._plain(_COMPONENT, 1)[:, 0], self._plain)
+
     def uniform(self, name: Hashable, size: int) -> Tensor:
         """Return float64 numbers strictly between 0 and 1, ``(draws, size)``."""
+        if not self._sequence.proposal or (u := self.tilted.uniforms.get(name)) is None:
+            return self._plain(name, size)
+        if size <= u.shape[1]:
+            return u[:, :size]
+        return torch.cat([u, self._plain(name, size)[:, u.shape[1] :]], 1)
+
+    def _plain(self, name: Hashable, size: int) -> Tensor:
         columns = self._sequence.columns.get(name, range(0))
         if size <= len(columns):
             return self._sobol[columns.start : columns.start + size].T

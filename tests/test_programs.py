@@ -150,12 +150,12 @@ def test_other_code_runs_one_draw_at_a_time_with_one_message_that_names_the_line
     assert_values(e, by_quadrature(lambda a, b: a + b))
 
 
-def test_a_computation_that_the_recorder_cannot_see_is_caught_by_comparison_with_do():
+def test_a_computation_that_the_recorder_cannot_see_is_caught_by_its_kernels():
     def unseen(a, b):
         with torch._C.DisableTorchFunction():
             return a + b
 
-    with pytest.warns(SlowModelWarning, match="gives 'y' another value"):
+    with pytest.warns(SlowModelWarning, match="return a \\+ b.*out of the recorder's sight"):
         e = explain(pair(unseen), ROW, target="y", tolerance=0.05)
     assert_values(e, by_quadrature(lambda a, b: a + b))
 

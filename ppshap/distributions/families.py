@@ -1,4 +1,4 @@
-"""What a distribution says of itself: its mean, support, density and allowed parameters."""
+"""What a distribution says of itself: its mean, support and allowed parameters."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch.distributions import constraints
 from torch.overrides import wrap_torch_function
 
 from ppshap.distributions.samplers import draws_as, is_known
-from ppshap.tapes.batching import elementwise
+from ppshap.tapes.elementwise import elementwise
 
 # Where a distribution keeps the others that it is built from.
 _PARTS = ("base_dist", "_dirichlet", "_categorical", "_component_distribution", "_gamma", "_beta")
@@ -26,13 +26,37 @@ def unwrap(d: Any) -> Any:
 def expectation(d: Any) -> Tensor | None:
     """Return the mean, or None if it must be sampled. Classes have their probabilities."""
     d = unwrap(d)
-    if isinstance(d, core.Categorical):
-        return d.probs[..., 1] if d.param_shape[-1] == 2 else d.probs
+    if not is_known(d):  # a subclass with its own sampler may inherit a mean that is not true
+        return None
+    if count := classes(d):
+        chances = _class_probabilities(d)
+        return chances if chances is None or count != 2 else chances[..., 1]
+    if isinstance(d, core.MixtureSameFamily) and not is_known(unwrap(d.component_distribution)):
+        return None
     try:
-        # A subclass with its own sampler may inherit a mean that is no longer true.
-        return d.mean if is_known(d) else None
+        return d.mean
     except NotImplementedError:
         return None
+
+
+def classes(d: Any) -> int:
+    """Return how many classes ``d`` chooses among; 0 if its values are quantities."""
+    d = unwrap(d)
+    if isinstance(d, core.MixtureSameFamily):
+        return classes(d.component_distribution)
+    if isinstance(d, dist.MaskedMixture):
+        return classes(d.component0)
+    return d.param_shape[-1] if isinstance(d, core.Categorical) else 0
+
+
+def _class_probabilities(d: Any) -> Tensor | None:
+    if not isinstance(d, core.MixtureSameFamily):
+        return d.probs if draws_as(d, core.Categorical) else None
+    parts = _class_probabilities(unwrap(d.component_distribution))
+    if parts is None:
+        return None
+    weights = d.mixture_distribution.probs[(..., *[None] * (1 + len(d.event_shape)))]
+    return (weights * parts).sum(len(d.batch_shape))
 
 
 def support(d: Any) -> Any:
@@ -64,85 +88,22 @@ def probabilities(d: Any) -> Tensor | None:
     if draws_as(d, core.Categorical):
         return d.probs
     if isinstance(d, core.Binomial):
-        return _binomial_log_mass(d, d.enumerate_support()).exp()
+        return binomial_log_mass(d, d.enumerate_support()).exp()
     return None
 
 
-def _binomial_log_mass(d: Any, value: Tensor) -> Tensor:
+def binomial_log_mass(d: Any, value: Tensor) -> Tensor:
     n, p = d.total_count, d.probs
     ways = (n + 1).lgamma() - (value + 1).lgamma() - (n - value + 1).lgamma()
     return ways + value.xlogy(p) + (n - value).xlogy(1 - p)
 
 
 def has_mass(d: Any) -> bool:
-    """Say whether ``log_prob`` is the log of a probability, and not of a density."""
-    return isinstance(unwrap(d), dist.Delta) or bool((own := support(d)) and own.is_discrete)
-
-
-def mixed_measures(name: str) -> ValueError:
-    return ValueError(
-        f"{name!r} has a density in some runs and single values with positive probability in "
-        "others, which cannot be compared when conditioning on it. For exact zeros, use "
-        "ZeroInflatedDistribution."
-    )
-
-
-def same_value(a: Tensor, b: Tensor) -> Tensor:
-    """Compare values of a discrete site, which arithmetic on fractions may have rounded."""
-    if not b.is_floating_point():
-        return a == b
-    return (a == b) | (((a - b).abs() <= 3e-7 * b.abs()) & (b != b.round()))
-
-
-def inside(d: Any, value: Tensor) -> Tensor:
-    """Say, for each event, whether ``d`` can take ``value``."""
+    """Say whether ``d`` gives its values probabilities, and not a density."""
     d = unwrap(d)
-    constraint = support(d)
-    allowed = constraint.check(value) if constraint else torch.tensor(True)
-    if isinstance(d, dist.ZeroInflatedDistribution):
-        return allowed | (value == 0)
-    # A shifted or scaled distribution claims the whole line.
-    if isinstance(d, core.TransformedDistribution) and all(t.bijective for t in d.transforms):
-        for transform in reversed(d.transforms):
-            value = transform.inv(value)
-        return allowed.all() & inside(d.base_dist, value).all()
-    return allowed
-
-
-def log_density(d: Any, value: Tensor, natural: Tensor) -> Tensor:
-    """Return the log density at ``value``, which is minus infinity if ``d`` cannot take it.
-
-    Args:
-        natural: A draw from ``d``, since ``log_prob`` outside the support may raise or be finite.
-    """
-    d = unwrap(d)
-    if isinstance(d, dist.Delta):
-        return same_value(value, natural).all().double().log()
-    if draws_as(d, core.Normal):
-        return _total(d.log_prob(value))
-    possible = inside(d, value).all()
-    return torch.where(
-        possible, _total(_log_prob(d, torch.where(possible, value, natural))), -torch.inf
-    )
-
-
-def _log_prob(d: Any, value: Tensor) -> Tensor:
-    by_probs = vars(d).get("_param") is vars(d).get("probs", ())
-    if draws_as(d, core.Categorical):
-        return d.probs.gather(-1, value[..., None]).log()
-    if draws_as(d, core.Bernoulli) and by_probs:
-        return torch.where(value > 0, d.probs, 1 - d.probs).log()
-    if isinstance(d, core.Binomial) and by_probs:
-        return _binomial_log_mass(d, value)
-    if isinstance(d, dist.ZeroInflatedDistribution) and not has_mass(d.base_dist):
-        # Against a probability, any density counts for nothing.
-        elsewhere = d.base_dist.log_prob(torch.where(value == 0, d.base_dist.mean, value))
-        return torch.where(value == 0, d.gate.log(), (-d.gate).log1p() + elsewhere)
-    return d.log_prob(value)
-
-
-def _total(values: Tensor) -> Tensor:
-    return values.sum() if values.dim() else values
+    if isinstance(d, core.TransformedDistribution):
+        return has_mass(d.base_dist)
+    return isinstance(d, dist.Delta) or bool((own := support(d)) and own.is_discrete)
 
 
 def validity(d: Any) -> list[Tensor]:

@@ -10,7 +10,7 @@ from scipy import special
 from torch import Tensor
 from torch.overrides import wrap_torch_function
 
-from ppshap.tapes.batching import elementwise
+from ppshap.tapes.elementwise import elementwise
 from ppshap.tapes.precision import to_working_precision, working_precision
 
 Array = NDArray[np.float64]

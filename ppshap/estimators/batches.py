@@ -1,15 +1,16 @@
 """One batch of draws, which comes out the same in any process and in any order."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ppshap.estimators.gains import by_replicate, draw_gains, extent
-from ppshap.estimators.game import Game, probes
+from ppshap.estimators.gains import by_replicate, draw_gains, extent, weighted
+from ppshap.estimators.game import Game, noise_sizes, probes
 from ppshap.estimators.tails import bucket_peaks
 from ppshap.noise import Noise, NoiseSequence
+from ppshap.proposal import Proposal
 
 
 class Order(NamedTuple):
@@ -36,9 +37,10 @@ class Batch(NamedTuple):
         gains: ``(players, rows, replicates, outputs)``.
         differences: How many gains were not zero, ``(players, rows)``.
         ranges: Those of each player's gains, and last of the full coalition's draws.
-        peaks: The largest norms of a draw's gains, ``(rows, buckets)``.
+        peaks: The largest norms of a draw's gains, ``(rows, views, buckets)``.
         base: The empty coalition, ``(draws, outputs)``.
-        first, rest: The full coalition's first draw, and by replicate the distances from that;
+        weights, plain: What each draw counts for, and whether it is of untilted noise.
+        first, rest: One draw of the full coalition, and by replicate the distances from that;
             none if no noise reaches it.
     """
 
@@ -47,6 +49,8 @@ class Batch(NamedTuple):
     ranges: Tensor
     peaks: Tensor
     base: Tensor
+    weights: Tensor
+    plain: Tensor
     first: Tensor
     rest: Tensor
     lessons: Tensor
@@ -59,13 +63,11 @@ class Games:
         apart: Whether each has its own stretch of noise instead, which their average gains by.
     """
 
-    def __init__(self, games: Sequence[Game], seed: int, apart: bool) -> None:
-        self._stride = 2**23 * apart
-        sizes: dict[Hashable, int] = {}
-        for game in games:
-            for name, size in game.noise_sizes.items():
-                sizes[name] = max(size, sizes.get(name, 0))
-        self.games, self._sequence = games, NoiseSequence(sizes, seed)
+    def __init__(
+        self, games: Sequence[Game], seed: int, apart: bool, proposal: Proposal | None
+    ) -> None:
+        self._stride, self.tilts = 2**23 * apart, proposal is not None
+        self.games, self._sequence = games, NoiseSequence(noise_sizes(games), seed, proposal)
         self._last: dict[tuple[int, int], Noise] = {}
 
     def __getstate__(self) -> dict[str, object]:
@@ -84,15 +86,22 @@ class Games:
         game.payoff.lessons = order.lessons.clone()
         base, full = ends = game.payoff.ends(rows, noise)
         gains = draw_gains(game, rows, noise, ends, order.counted, order.rough)
-        first = full[:, :1].expand(len(rows), -1, -1)
+        plain = noise.tilted.plain if self.tilts else None
+        weights = noise.weights if full.shape[1] > 1 else None
+        ordinary = 0 if weights is None else int(weights.argmax())
+        first = full[:, ordinary, None].expand(len(rows), -1, -1)
         parts = (
             gains.sums,
             gains.differences,
-            torch.cat([gains.ranges, extent(full).expand_as(gains.ranges[:1])]),
-            bucket_peaks(gains.sizes, order.span[0]),
+            torch.cat(
+                [gains.ranges, extent(weighted(full - first, weights)).expand_as(gains.ranges[:1])]
+            ),
+            bucket_peaks(gains.sizes, order.span[0], plain),
             base.expand(1, noise.draws, -1)[0],
+            torch.ones(noise.draws).double() if noise.weights is None else noise.weights,
+            torch.ones(noise.draws, dtype=torch.bool) if plain is None else plain,
             first,
-            by_replicate(full - first) if full.shape[1] > 1 else first[:, :0],
+            by_replicate(weighted(full - first, weights)) if full.shape[1] > 1 else first[:, :0],
             game.payoff.lessons,
         )
         return Batch(*(part.cpu() for part in parts))

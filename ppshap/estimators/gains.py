@@ -50,25 +50,34 @@ def draw_gains(
     payoff = game.payoff
     few, mixing = payoff.spanning(rows)
     if mixing is not None:
-        gains = _reduce(_walk(game, few, noise, *payoff.ends(few, noise)), counted)
+        gains = _reduce(_walk(game, few, noise, *payoff.ends(few, noise)), noise, counted)
         return Gains(
             torch.einsum("rb,pbko->prko", mixing, gains.sums),
             gains.sizes.amax(0).expand(len(rows), -1),
             gains.differences.amax(1, keepdim=True).expand(-1, len(rows)),
             (mixing.square() @ gains.ranges.square()).sqrt(),
         )
-    if game.table is not None and isinstance(payoff, Pointwise):
-        return _reduce(enumerate(_visit(payoff, game.table, rows, noise, *ends)), counted)
-    if not isinstance(payoff, Flippable):
-        return _reduce(_walk(game, rows, noise, *ends), counted)
-    if rough:
+    if rough and isinstance(payoff, Flippable):
         with suppress(ValueError, RuntimeError):
-            gains = _reduce(_rough(game, payoff, rows, noise), counted)
+            gains = _reduce(_rough(game, payoff, rows, noise), noise, counted)
             if gains.sums.isfinite().all():
                 return gains
-    if game.blocks:
-        return _reduce(_flip(payoff, game.blocks, rows, noise, torch.float64), counted)
-    return _reduce(_walk(game, rows, noise, *ends), counted)
+    return _reduce(by_player(game, rows, noise, ends), noise, counted)
+
+
+def by_player(game: Game, rows: Tensor, noise: Noise, ends: tuple[Tensor, Tensor]) -> ByPlayer:
+    """Yield each player with its gains, ``(rows, draws, outputs)``."""
+    payoff = game.payoff
+    if game.table is not None and isinstance(payoff, Pointwise):
+        return enumerate(_visit(payoff, game.table, rows, noise, *ends))
+    if game.blocks and isinstance(payoff, Flippable):
+        return _flip(payoff, game.blocks, rows, noise, torch.float64)
+    return _walk(game, rows, noise, *ends)
+
+
+def weighted(draws: Tensor, weights: Tensor | None) -> Tensor:
+    """Weigh ``(..., draws, outputs)``."""
+    return draws if weights is None else draws * weights.to(draws)[:, None]
 
 
 def float32_suffices(game: Game, rows: Tensor, noise: Noise) -> Tensor:
@@ -91,20 +100,20 @@ def extent(draws: Tensor) -> Tensor:
     return draws.amax(-2) - draws.amin(-2)
 
 
-def _reduce(gains: ByPlayer, counted: Tensor) -> Gains:
+def _reduce(gains: ByPlayer, noise: Noise, counted: Tensor) -> Gains:
     """Take in each player's ``(rows, draws, outputs)`` while it is still in the CPU's cache."""
     sums, squares, counts, counting = {}, None, {}, counted.tolist()
-    for player, gain in gains:
-        sums[player] = by_replicate(gain)
-        squares = gain.square() if squares is None else squares.addcmul_(gain, gain)
+    for player, own in gains:
+        sums[player] = by_replicate(gain := weighted(own, noise.weights))
+        squares = own.square() if squares is None else squares.addcmul_(own, own)
         if counting[player]:
             counts[player] = gain.sign().abs_().amax(-1).sum(-1).long(), extent(gain)
     assert squares is not None
     differences = squares.new_zeros(len(sums), len(squares), dtype=torch.int64)
     in_order = torch.stack([sums[player] for player in range(len(sums))]).double()
     ranges = torch.zeros_like(in_order[:, :, 0])
-    for player, own in counts.items():
-        differences[player], ranges[player] = own
+    for player, counted_in in counts.items():
+        differences[player], ranges[player] = counted_in
     return Gains(in_order, squares.sum(-1).sqrt_(), differences, ranges)
 
 

@@ -46,5 +46,13 @@ class Game:
         return {"share held": 1, **self.orderings.noise_sizes, **self.payoff.noise_sizes}
 
 
+def noise_sizes(games: Sequence[Game]) -> dict[Hashable, int]:
+    sizes: dict[Hashable, int] = {}
+    for game in games:
+        for name, size in game.noise_sizes.items():
+            sizes[name] = max(size, sizes.get(name, 0))
+    return sizes
+
+
 def probes(games: Sequence[Game]) -> list[Tensor]:
     return [part for game in games for part in game.payoff.probe()]

@@ -13,6 +13,7 @@ from ppshap.estimators.batches import Games
 from ppshap.estimators.budget import SPREADS, Budget
 from ppshap.estimators.estimate import Estimate, average, mean, norm, stderr
 from ppshap.estimators.game import Game
+from ppshap.estimators.importance import proposal_for
 from ppshap.estimators.tails import SUSPICIOUS_DRAWS, refuse_heavy_tails
 from ppshap.estimators.tally import ENOUGH_DIFFERENCES, Tally
 from ppshap.noise import REPLICATES
@@ -44,7 +45,9 @@ class _Run:
     def __init__(
         self, games: Sequence[Game], rows: Tensor, outputs: int, budget: Budget, watchful: bool
     ) -> None:
-        self.tallies = [Tally(game, rows, outputs, watchful) for game in games]
+        # Draws of one posterior are too many to search, and matter only together.
+        proposal = proposal_for(games, rows, budget.seed) if watchful and not budget.drawn else None
+        self.tallies = [Tally(game, rows, outputs, watchful, bool(proposal)) for game in games]
         payoffs = [game.payoff for game in games]
         self.simulations = min(payoff.simulations for payoff in payoffs)
         self._batch_draws = min(payoff.batch_draws for payoff in payoffs)
@@ -52,7 +55,7 @@ class _Run:
         limit = budget.max_samples or min(payoff.max_samples for payoff in payoffs)
         self.limit = limit - limit % REPLICATES
         self._batch = min(payoff.batch for payoff in payoffs)
-        self._games = Games(games, budget.seed, apart=budget.drawn)
+        self._games = Games(games, budget.seed, budget.drawn, proposal)
         self._workers = Workers(self._games, Games.probe, budget.n_jobs)
         self.bar = tqdm(
             desc="ppshap",
@@ -126,7 +129,7 @@ def sample(
             estimate = Estimate.join(
                 [m if isinstance(m, Estimate) else next(fresh).estimate() for m in models]
             )
-            floor = 0.1 * weights[sampled] @ torch.stack([t.base_std() for t in run.tallies])
+            floor = 0.1 * weights[sampled] @ torch.stack([t.base_spread() for t in run.tallies])
             error, scale = _relative_error(estimate.values, weights, floor, budget)
             heavy = tails.amax(0) > 0.5
             counts = _differences(run, budget.drawn)

@@ -9,18 +9,27 @@ BUCKETS = 1021
 SUSPICIOUS_DRAWS = 2**14  # a tail that still looks heavy after this many probably is
 
 
-def bucket_peaks(sizes: Tensor, start: int) -> Tensor:
-    """Reduce the ``(series, draws)`` sizes of the draws from ``start`` on to one per bucket."""
+def bucket_peaks(sizes: Tensor, start: int, plain: Tensor | None = None) -> Tensor:
+    """Reduce the ``(series, draws)`` sizes of the draws from ``start`` on to one per bucket.
+
+    Args:
+        plain: Which draws are not tilted, if some are. Then there is a second view, of those alone.
+    """
+    views = sizes[:, None] if plain is None else torch.stack([sizes, sizes * plain.to(sizes)], 1)
     before = start % BUCKETS
-    padded = pad(sizes, (before, -(before + sizes.shape[1]) % BUCKETS))
-    return padded.unflatten(1, (-1, BUCKETS)).amax(1)
+    padded = pad(views, (before, -(before + sizes.shape[1]) % BUCKETS))
+    return padded.unflatten(2, (-1, BUCKETS)).amax(2)
 
 
 class Peaks:
-    """The largest sizes seen in each of several series, in fixed memory."""
+    """The largest sizes seen in each of several series, in fixed memory.
 
-    def __init__(self, series: int) -> None:
-        self._peaks = torch.zeros(series, BUCKETS, dtype=torch.float64)
+    A tail is heavy only if it looks so in both views. Among plain draws a rare jump passes for one,
+    and among tilted draws a moderate tail does.
+    """
+
+    def __init__(self, series: int, views: int = 1) -> None:
+        self._peaks = torch.zeros(series, views, BUCKETS, dtype=torch.float64)
 
     def add(self, series: Tensor, peaks: Tensor) -> None:
         """Take what `bucket_peaks` returns."""
@@ -35,7 +44,7 @@ class Peaks:
         logs = self._peaks[series].topk(count + 1).values.log()
         wide, narrow = (
             # A series that is nearly always zero has no tail to measure yet.
-            (logs[:, :top].mean(1) - logs[:, top]).nan_to_num(0.0, 0.0)
+            (logs[..., :top].mean(-1) - logs[..., top]).nan_to_num(0.0, 0.0).amin(1)
             for top in (count, min(count, 16))
         )
         return wide, narrow

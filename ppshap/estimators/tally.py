@@ -23,7 +23,7 @@ class Tally:
             until there are enough.
     """
 
-    def __init__(self, game: Game, rows: Tensor, outputs: int, watchful: bool) -> None:
+    def __init__(self, game: Game, rows: Tensor, outputs: int, watchful: bool, tilts: bool) -> None:
         self.game, self.payoff, self.rows, self._watchful = game, game.payoff, rows, watchful
         players, self.lessons = len(game.adding), game.payoff.lessons.clone()
         self.draws = torch.zeros(len(rows), dtype=torch.int64)
@@ -31,14 +31,17 @@ class Tally:
         self._gains = torch.zeros(players, len(rows), REPLICATES, outputs, dtype=torch.float64)
         self._ranges = torch.zeros(players + 1, len(rows), outputs, dtype=torch.float64)
         self._base_range = torch.zeros(outputs, dtype=torch.float64)
+        self._mass = torch.zeros(len(rows), REPLICATES, 1, dtype=torch.float64)
         self._own_base = torch.zeros_like(self._gains[0])
         self._full = torch.zeros_like(self._gains[0])
         self._base, self._base_draws = torch.zeros_like(self._full[0]), 0
+        self._base_mass = torch.zeros_like(self._mass[0])
         self._base_squares = torch.zeros(outputs, dtype=torch.float64)
+        self._base_distances = torch.zeros_like(self._base_squares)
         # Sums are of distances from these, which keeps precision far from zero.
         self._base_origin = torch.zeros_like(self._base_squares)
         self._full_origin = torch.zeros_like(self._full[:, :1])
-        self._peaks = Peaks(len(rows) + 1 if watchful else 0)  # the last is the base
+        self._peaks = Peaks(len(rows) + 1 if watchful else 0, 1 + tilts)  # the last is the base
         self._tried, self._rough = torch.zeros(2, len(rows), dtype=torch.bool)
 
     def order(self, position: int, rows: Tensor, span: tuple[int, int], games: Games) -> Order:
@@ -64,29 +67,39 @@ class Tally:
         if start == 0:
             self._full_origin[rows] = batch.first
         if self._base_draws == 0:
-            # Torch's median of an expanded tensor can be NaN.
-            self._base_origin = batch.base.contiguous().median(0).values
-        self._own_base[rows] += by_replicate(batch.base - self._base_origin)
+            self._base_origin = batch.base[batch.plain].median(0).values
+        centred, weights = batch.base - self._base_origin, batch.weights[:, None]
+        self._mass[rows] += (mass := by_replicate(weights))
+        self._own_base[rows] += by_replicate(weights * centred)
         if batch.rest.numel():  # else it differs between batches only by a predictor's rounding
-            shift = batch.first - self._full_origin[rows]
-            self._full[rows] += batch.rest + draws // REPLICATES * shift
+            self._full[rows] += batch.rest + mass * (batch.first - self._full_origin[rows])
         if start == self._base_draws:
-            self._add_base(start, batch.base)
+            self._add_base(start, centred, weights, batch.plain)
 
-    def _add_base(self, start: int, base: Tensor) -> None:
-        centred = base - self._base_origin
-        self._base += by_replicate(centred)
-        self._base_squares += centred.square().sum(0)
-        self._base_range = self._base_range.maximum(extent(base))
-        self._base_draws += len(base)
+    def _add_base(self, start: int, centred: Tensor, weights: Tensor, plain: Tensor) -> None:
+        shares = weights * centred
+        self._base += by_replicate(shares)
+        self._base_mass += by_replicate(weights)
+        self._base_squares += (shares * centred).sum(0)
+        self._base_distances += shares.abs().sum(0)
+        self._base_range = self._base_range.maximum(extent(shares))
+        self._base_draws += len(centred)
         if self._watchful:
-            self._peaks.add(torch.tensor([-1]), bucket_peaks(centred.abs().amax(-1)[None], start))
+            sizes = centred.abs().amax(-1)[None]
+            peaks = bucket_peaks(sizes, start, None if plain.all() else plain)
+            self._peaks.add(torch.tensor([-1]), peaks)
 
-    def base_std(self) -> Tensor:
-        """Return the standard deviation of the target's mean in natural runs, ``(outputs,)``."""
-        average = self._base.sum(0) / self._base_draws
-        variance = (self._base_squares / self._base_draws - average.square()).clamp(min=0)
-        return (variance * self.payoff.simulations).sqrt()
+    def base_spread(self) -> Tensor:
+        """Return how much the target's mean varies in natural runs, ``(outputs,)``.
+
+        That is its standard deviation, or twice its mean distance from the median if that is less.
+        For a rare event the first is far above the event's probability, and would hide its error.
+        """
+        mass = self._base_mass.sum()
+        variance = (self._base_squares / mass - (self._base.sum(0) / mass).square()).clamp(min=0)
+        return (
+            variance.sqrt().minimum(2 * self._base_distances / mass) * self.payoff.simulations**0.5
+        )
 
     def tail_index(self, rows: Tensor) -> Tensor:
         """Return the heavier of each row's tail and the base's, by two estimates, ``(2, rows)``."""
@@ -98,8 +111,8 @@ class Tally:
 
     def estimate(self) -> Estimate:
         """Return replicates that share one base value, and each sum exactly."""
-        points = (self.draws // REPLICATES)[:, None, None]
-        base = self._base_origin + self._base / (self._base_draws // REPLICATES)
+        points = self._mass
+        base = self._base_origin + self._base / self._base_mass
         # Where hidden noise reaches the full coalition, it cancels best against the same draws.
         noisy = self._full.abs().amax(1, keepdim=True) > 0
         paired = self._full_origin - self._base_origin + (self._full - self._own_base) / points
@@ -116,7 +129,7 @@ class Tally:
         unseen = (self.differences == 0) & self.expected[:, None]
         ranges = torch.where(unseen[..., None], self._ranges.amax(0), self._ranges[:-1])
         # Float32 can round a small player's gains away, in every draw alike.
-        size = self._full_origin[:, 0].abs().maximum(self._base_origin.abs() + self.base_std())
+        size = self._full_origin[:, 0].abs().maximum(self._base_origin.abs() + self.base_spread())
         rounding = 2**-23 * size * (self.expected[:, None] & self._rough)[..., None]
         values = _no_surer_than(values, rounding.maximum(ranges / self.draws[:, None]))
         base = _no_surer_than(base, self._base_range / self._base_draws)

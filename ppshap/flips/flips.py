@@ -10,7 +10,8 @@ from torch import Tensor
 from ppshap.flips.sparse import Cancellation, SparseFlips
 from ppshap.noise import seeded_generator
 from ppshap.programs.circuit import Circuit, Switch
-from ppshap.tapes.tape import Plan, Slot, Values
+from ppshap.tapes.executor import Plan, cost
+from ppshap.tapes.tape import Slot, Values
 
 
 class Flips:
@@ -85,7 +86,7 @@ class Flips:
     @cached_property
     def _sparse(self) -> tuple[SparseFlips, Plan]:
         tape, checking = self._tape, self._varying - self._causal
-        steps = {slot for slot in self._causal if tape.steps[slot].function}
+        steps = {slot for slot in self._causal if tape.steps[slot].inputs}
         kept = (tape.reads(checking) | self._checks) & steps
         sparse = SparseFlips(tape, steps, self._owners, self._outputs[0], kept)
         return sparse, Plan(tape, checking, self._checks)
@@ -93,7 +94,7 @@ class Flips:
     @cached_property
     def _costs(self) -> tuple[float, float, float]:
         """What a draw costs for each row; and if it is sparse, for each row and once."""
-        run, *flips = map(self._tape.cost, [self._causal, *self._cones])
+        run, *flips = (cost(self._tape, slots) for slots in [self._causal, *self._cones])
         if sum(flips) <= 4 * run:  # too little to gain
             return 0, torch.inf, torch.inf
         arrivals = torch.rand(max(self._masks) + 1, 64, generator=seeded_generator())

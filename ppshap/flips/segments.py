@@ -2,14 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import or_
 from typing import Literal
 
 import torch
 
-from ppshap.tapes.tape import Slot, Step, Tape
+from ppshap.tapes.elementwise import FUNCTIONS
+from ppshap.tapes.tape import Slot, Tape
 
 # A step gets its own segment if it would then run this many times less often.
 _SAVING = 3
@@ -51,7 +52,7 @@ class Cut:
         output: Slot,
         kept: Collection[Slot],
     ) -> None:
-        self.tape = Tape([*tape.steps], tape.constants, [*tape.sources], [*tape.sizes])
+        self.tape = tape.copy()
         self._bits = {slot: 1 << i for i, slot in enumerate(sorted(switches))}
         self._counts = {0: 1.0}
         # For each slot, in order, the switches that it reads with no other between.
@@ -80,7 +81,7 @@ class Cut:
         chains: dict[Slot, list[Slot]] = {}
         for slot, frontier in frontiers.items():
             self._runs(frontier)  # in order, so that it never recurses far
-            if steps[slot].adds:
+            if steps[slot].op in ("add", "addcmul") and self.tape.on_floats(steps[slot]):
                 total = steps[slot].inputs[0]
                 goes_on = readers[total] == 1 and total not in kept
                 chains[slot] = chains.pop(total, []) if goes_on else []
@@ -90,7 +91,7 @@ class Cut:
             apart = sum(self._runs(self._frontier(steps[link].inputs[1:])) for link in links)
             if len(links) > _SAVING and 2 * apart < len(links) * self._runs(frontiers[last]):
                 terms = [steps[links[0]].inputs[0], *map(self._term, links)]
-                steps[last] = Step(sum, tuple(terms))
+                steps[last] = replace(steps[last], op="total", inputs=tuple(terms), options={})
                 self._sums.add(last)
                 order |= {link: [] for link in links}
                 order[last] = [*(term for term in terms if term > last), last]
@@ -98,12 +99,12 @@ class Cut:
 
     def _term(self, link: Slot) -> Slot:
         """Return a slot with what the step at ``link`` adds to its total."""
-        function, (_, *inputs) = self.tape.steps[link].function, self.tape.steps[link].inputs
-        if function is torch.add:
+        step = self.tape.steps[link]
+        _, *inputs = step.inputs
+        if step.op == "add" and not step.options:
             return inputs[0]
-        assert function
-        alone = Step(partial(function, torch.zeros(())), tuple(inputs))
-        term = self.tape.add(alone, self.tape.sizes[link])
+        alone = partial(FUNCTIONS[step.op], torch.zeros(()))
+        term = self.tape.add(replace(step, inputs=tuple(inputs), function=alone))
         self._frontiers[term] = self._frontier(inputs)
         return term
 

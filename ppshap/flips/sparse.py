@@ -15,7 +15,8 @@ from ppshap.flips.routes import Route, Router
 from ppshap.flips.segments import Cut, Segment
 from ppshap.programs.circuit import Switch
 from ppshap.tapes.batching import map_nested
-from ppshap.tapes.tape import Plan, Slot, Tape, Values
+from ppshap.tapes.executor import Plan, cost
+from ppshap.tapes.tape import Slot, Tape, Values
 
 _PIECE = 2**17  # numbers in one step, so that a few of them fit the cache
 # In plain steps on one number: one such step among gathered tables, and routing one entry.
@@ -107,7 +108,11 @@ class SparseFlips:
         reads = tape.reads(slots).union(results) - slots
         for read in sorted(reads & self._homes.keys()):
             sources.setdefault(self._homes[read], []).append(read)
-        plan = Plan(tape, slots, {*results, *slots.intersection(self._kept)})
+        plan = Plan(
+            tape,
+            () if segment.kind == "sum" else slots,
+            {*results, *slots.intersection(self._kept)},
+        )
         return _Part(segment, plan, sources, sorted(reads - self._homes.keys()), results)
 
     def route(self, coalitions: Tensor) -> Routing:
@@ -129,13 +134,15 @@ class SparseFlips:
         return Routing(stops, torch.from_numpy(router.by_player(routes[self._homes[self._output]])))
 
     def costs(self, coalitions: Tensor) -> tuple[float, float]:
-        """Return about what one such draw costs, as `Tape.cost` counts: by row, and once."""
+        """Return about what one such draw costs, as `cost` counts: by row, and once."""
         stops, steps = self.route(coalitions).stops, 0.0
         for part, stop in zip(self._parts, stops, strict=True):
             if part.segment.kind == "sum":
                 steps += len(stop.draws) + 4 * sum(len(places) for *_, places in stop.takes)
             else:
-                steps += len(stop.draws) * (self._tape.cost(part.segment.slots) + len(part.sources))
+                steps += len(stop.draws) * (
+                    cost(self._tape, part.segment.slots) + len(part.sources)
+                )
         entries, draws = sum(len(stop.draws) for stop in stops), coalitions.shape[1]
         return _STEP_COST * steps / draws, _ENTRY_COST * entries / draws
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ppshap.distributions import families
+from ppshap.distributions.densities import mixed_measures
 from ppshap.errors import listing
 from ppshap.graphs.acyclic import with_ancestors
 from ppshap.graphs.separation import Separation
@@ -49,13 +50,14 @@ class Conditioned(Simulated):
     ) -> None:
         super().__init__(simulator, target, players)
         for name in players.features:
-            d = families.unwrap(simulator.statements[name].distribution)
+            d = families.unwrap(simulator.statements[name].density)
             parts = [getattr(d, part, d) for part in ("component0", "component1")]  # MaskedMixture
             if len(set(map(families.has_mass, parts))) > 1:
-                raise families.mixed_measures(name)
+                raise mixed_measures(name)
         trace, self.obstacle = simulator.trace(self._read, simulator.explained)
         graph = trace.graph
         measured = graph if self.obstacle else with_ancestors(graph, players.features)
+        simulator.check_drawn_as_scored(set(measured).difference(simulator.held))
         if isinstance(target, Outcome) and target.name in measured:
             self.target = replace(target, reading="draw")
         kind = ParticleLoop if self.obstacle else ParticleReplay
@@ -204,7 +206,7 @@ class Conditioned(Simulated):
 
     def _hint(self) -> str:
         statements = self.simulator.statements
-        if fixed := [name for name in self.players.features if statements[name].deterministic]:
+        if fixed := [name for name in self.players.features if statements[name].is_point]:
             return (
                 f"{listing(fixed)} is deterministic, and conditioning on a continuous "
                 "deterministic site has no density. Give it some noise, or leave it out."

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ppshap.distributions import families
+from ppshap.distributions import densities, families
 from ppshap.errors import listing
 from ppshap.graphs.acyclic import with_ancestors
 from ppshap.inference.elimination import Factor, eliminate, elimination_order
@@ -20,7 +20,7 @@ from ppshap.payoffs.targets import Outcome, Target
 from ppshap.programs.handlers import Statement
 from ppshap.programs.simulator import Simulator
 from ppshap.programs.trace import Reader, Trace
-from ppshap.tapes.tape import Plan
+from ppshap.tapes.executor import Plan
 
 MAX_TABLE = 2**17
 
@@ -42,6 +42,8 @@ class DiscreteNetwork(Exact):
         """Return the payoff, if all that matters is discrete and its tables are small."""
         sites = simulator.statements
         if simulator.draws or not all(_is_discrete(sites[name]) for name in players.features):
+            return None
+        if any(sites[name].is_reweighted for name in players.features):
             return None
         try:
             return cls(simulator, target, players)
@@ -85,12 +87,17 @@ class DiscreteNetwork(Exact):
         self.task_rows = max(4, 4 * self.batch >> int(self.relevant.sum()))
 
         self._evidence = [
-            (player, self._names.index(name), _matches(self._domains[name], simulator.held[name]))
+            (player, self._names.index(name), self._evidence_of(name))
             for player, names in enumerate(players.members)
             for name in names
         ]
         for rows in torch.arange(len(simulator.index)).split(self.batch):
             self.exactly(self.relevant[:, None], rows)  # impossible rows are refused at once
+
+    def _evidence_of(self, name: str) -> Tensor:
+        program = self._simulator.program
+        rows = program.as_meant(name, self._simulator.held[name])
+        return _matches(self._domains[name], rows, name in program.rounded)
 
     def _grid(self, names: list[str]) -> tuple[list[str], dict[str, Tensor]]:
         """Return ``names`` in order, and all the combinations of their values."""
@@ -152,14 +159,13 @@ def _levels(values: Tensor) -> Tensor:
     if values.dim() > 1:
         return values.unique(dim=0)
     levels = values.unique()
-    return levels[torch.cat([torch.tensor([True]), ~families.same_value(levels[1:], levels[:-1])])]
+    return levels[torch.cat([torch.tensor([True]), ~densities.same_value(levels[1:], levels[:-1])])]
 
 
-def _matches(domain: Tensor, values: Tensor) -> Tensor:
+def _matches(domain: Tensor, values: Tensor, rounded: bool = False) -> Tensor:
     """Return which of ``domain`` each of ``values`` is, ``(domain, values)``."""
-    return (
-        families.same_value(values, domain[:, None]).reshape(len(domain), len(values), -1).all(-1)
-    )
+    same = densities.same_value(values, domain[:, None], rounded)
+    return same.reshape(len(domain), len(values), -1).all(-1)
 
 
 def _read(

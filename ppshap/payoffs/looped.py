@@ -13,6 +13,8 @@ from ppshap.programs.circuit import Circuit
 from ppshap.programs.handlers import Statement
 from ppshap.programs.program import Visitor
 from ppshap.programs.simulator import Simulator
+from ppshap.proposal import Tilt
+from ppshap.rare.suspects import follow_branches
 
 
 class Looped(Simulated):
@@ -36,12 +38,15 @@ class Looped(Simulated):
     ) -> None:
         super().__init__(simulator, target, players)
         self._noise_sizes = circuit.noise_sizes(range(len(circuit.tape.steps)))
-        self._marginal = marginal
+        self._circuit, self._marginal = circuit, marginal
         self.lessons = torch.zeros(len(players), dtype=torch.bool)  # who came before the target
 
     @property
     def noise_sizes(self) -> dict[Hashable, int]:
         return super().noise_sizes | self._noise_sizes
+
+    def suspects(self) -> list[Tilt]:
+        return follow_branches(self._circuit, self.simulator)
 
     def expected_to_matter(self, lessons: Tensor) -> Tensor:
         return lessons

@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ppshap.distributions import families
+from ppshap.distributions import densities, families
 from ppshap.payoffs.simulated import picked, stack_runs
 from ppshap.payoffs.targets import Target
 from ppshap.programs.circuit import Check
 from ppshap.programs.handlers import Statement
-from ppshap.programs.normals import OTHER_NOISE, NormalInputs, OneParticle, lay_out
+from ppshap.programs.normals import OTHER_NOISE, NormalInputs, OneParticle
 from ppshap.programs.program import Visitor
 from ppshap.programs.simulator import Simulator
 from ppshap.programs.trace import Trace
+from ppshap.proposal import lay_out
 from ppshap.tapes.tape import Values
 
 
@@ -62,7 +63,7 @@ class ParticleReplay(_Particles):
     ) -> None:
         self._circuit = circuit = trace.circuit(target.slots(trace))
         self._densities = [trace.sites[name].readings["log density"] for name in features]
-        tape = trace.tape
+        tape = circuit.tape
         needed = tape.upstream([*circuit.outputs, *self._densities])
         super().__init__(simulator, target, features, circuit.noise_sizes(needed))
         self._inputs = NormalInputs(circuit)
@@ -109,7 +110,7 @@ class ParticleLoop(_Particles):
                 f"{simulator.unseen} Draw with pyro.sample, and compute in plain torch."
             )
         sites = simulator.statements
-        self._has_mass = {name: families.has_mass(sites[name].distribution) for name in features}
+        self._has_mass = {name: families.has_mass(sites[name].density) for name in features}
         noise = trace.circuit([]).noise_sizes(range(len(trace.tape.steps)))
         super().__init__(simulator, target, features, noise | {OTHER_NOISE: 1})
 
@@ -125,20 +126,20 @@ class ParticleLoop(_Particles):
         return self.simulator.at(cases.row, names)
 
     def log_densities(self, z: Tensor, cases: Cases) -> list[Tensor]:
-        densities = {name: z.new_zeros(z.shape[:2]) for name in self.features}
-        row = self.simulator.at(cases.row, self.features)
+        logs = {name: z.new_zeros(z.shape[:2]) for name in self.features}
+        row = self.simulator.as_meant(cases.row)
 
         def score(at: tuple[int, int], site: Statement, natural: Tensor) -> None:
-            if site.name in row:
-                if families.has_mass(site.distribution) != self._has_mass[site.name]:
-                    raise families.mixed_measures(site.name)
-                log_p = families.log_density(site.distribution, row[site.name], natural)
-                densities[site.name][at] = log_p.detach()
+            if site.name in logs:
+                if families.has_mass(site.density) != self._has_mass[site.name]:
+                    raise densities.mixed_measures(site.name)
+                log_p = site.log_density(row[site.name], natural)
+                logs[site.name][at] = log_p.detach()
 
         for case, particle in product(*map(range, z.shape[:2])):
             if cases.scored[case].any():
                 self._run(z, cases, case, particle, partial(score, (case, particle)))
-        return list(densities.values())
+        return list(logs.values())
 
     def outcome(self, z: Tensor, cases: Cases) -> Tensor:
         runs = [

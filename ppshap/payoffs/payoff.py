@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ppshap.noise import Noise, NoiseSequence
+from ppshap.proposal import Tilt
 from ppshap.tapes.devices import CPU
 
 
@@ -43,6 +44,10 @@ class Payoff(ABC):
     def noise_sizes(self) -> dict[Hashable, int]:
         """The noise that one draw needs, by name."""
         return {}
+
+    def suspects(self) -> Sequence[Tilt]:
+        """Return where in its noise a rare event may be."""
+        return ()
 
     def expected_to_matter(self, lessons: Tensor) -> Tensor:
         """Return the relevant players, less any that runs have shown to come too late."""

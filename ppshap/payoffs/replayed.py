@@ -15,9 +15,12 @@ from ppshap.payoffs.simulated import Simulated
 from ppshap.payoffs.targets import Outcome, Target
 from ppshap.programs.circuit import Circuit
 from ppshap.programs.simulator import Simulator
+from ppshap.proposal import Tilt
+from ppshap.rare.suspects import find_suspects
 from ppshap.tapes.devices import CPU, tape_on
+from ppshap.tapes.executor import Plan
 from ppshap.tapes.precision import to_working_precision, working_precision
-from ppshap.tapes.tape import Plan, Values
+from ppshap.tapes.tape import Values
 
 # Large batches outweigh the cost of a torch call. These bound one step, and all that flips keep.
 _STEP_SIZE, _KEPT_SIZE = 2**18, 12 * 2**22
@@ -36,6 +39,7 @@ class Replayed(Simulated, Flippable):
         device: torch.device,
     ) -> None:
         super().__init__(simulator, target, players)
+        self._on_cpu = circuit
         self.device, circuit = device, replace(circuit, tape=tape_on(circuit.tape, device))
         self._held, self._draws = (
             {name: own.to(device) for name, own in values.items()}
@@ -62,7 +66,7 @@ class Replayed(Simulated, Flippable):
         self._full_plan = Plan(tape, (tape.upstream(results, cut) & varying) - cut, set(results))
         self._constants = {slot: value for slot, value in tape.constants.items() if slot in needed}
         # Uniform noise keeps its precision, or its tails would be lost.
-        self._rounded = tape.reads({slot for slot in varying if tape.steps[slot].function})
+        self._rounded = tape.reads({slot for slot in varying if tape.steps[slot].inputs})
         self._rounded -= {slot for slot, _ in circuit.noise.values()}
 
         largest = max(tape.sizes[slot] for slot in needed)
@@ -82,6 +86,11 @@ class Replayed(Simulated, Flippable):
     @property
     def noise_sizes(self) -> dict[Hashable, int]:
         return super().noise_sizes | self.circuit.noise_sizes(self._needed)
+
+    def suspects(self) -> list[Tilt]:
+        return find_suspects(
+            self._on_cpu, self.simulator, opaque=not isinstance(self.target, Outcome)
+        )
 
     def ends(self, rows: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         (values, empty), rows = self._on(noise), rows.to(self.device)
@@ -108,7 +117,7 @@ class Replayed(Simulated, Flippable):
         """Compare every step, since one that rarely reaches the target may still be spoilt."""
         tape, verdicts = self.circuit.tape, []
         steps = self._varying.difference(check.slot for check in self._checks)
-        steps = {slot for slot in steps if tape.steps[slot].function and tape.sizes[slot]}
+        steps = {slot for slot in steps if tape.steps[slot].inputs and tape.sizes[slot]}
         # A predictor must get its inputs bit for bit.
         if not (steps and isinstance(self.target, Outcome)):
             return torch.zeros(len(rows), dtype=torch.bool)

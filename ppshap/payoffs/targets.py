@@ -44,8 +44,8 @@ class Outcome:
             return {}
         d = families.unwrap(statement.distribution)
         draw = natural.double()
-        if isinstance(d, torch.distributions.Categorical) and d.param_shape[-1] != 2:
-            draw = one_hot(natural, d.param_shape[-1]).double()
+        if (classes := families.classes(d)) not in (0, 2):
+            draw = one_hot(natural.long(), classes).double()
         mean = None if statement.deterministic else families.expectation(d)
         return {"mean": draw if mean is None else mean.double(), "draw": draw}
 

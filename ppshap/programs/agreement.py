@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from ppshap.noise import NoiseSequence, seeded_generator
+from ppshap.obstacles import Obstacle
 from ppshap.programs.handlers import Statement
 from ppshap.programs.trace import Reader, Trace
-from ppshap.tapes.obstacles import Obstacle
-from ppshap.tapes.precision import working_precision
-from ppshap.tapes.tape import Slot, Values
+from ppshap.tapes.executor import run_what_can
+from ppshap.tapes.tape import Slot
 
 if TYPE_CHECKING:
     from ppshap.programs.simulator import Simulator
@@ -36,20 +36,22 @@ def disagreement(
     rows = torch.linspace(0, len(simulator.index) - 1, trials).long()
     posterior_draws = torch.linspace(0, max(simulator.draw_count - 1, 0), trials).long()
     masks = torch.rand(len(circuit.switches), trials, generator=seeded_generator()) < _SHARES
-    values = {**trace.tape.constants, **circuit.noise_values(noise, range(end))}
+    values = {**circuit.tape.constants, **circuit.noise_values(noise, range(end))}
     for name, slot in circuit.parameters.items():
         values[slot] = simulator.draws[name][None, posterior_draws]
     for (name, switch), mask in zip(circuit.switches.items(), masks, strict=True):
         values[switch.mask], values[switch.held] = mask[None], simulator.held[name][None, rows]
-    if obstacle := _replay(trace, values, end):
-        return obstacle
+    # Every step runs, needed or not: one that cannot be batched may have set a later shape.
+    if failed := run_what_can(circuit.tape, range(end), values):
+        reason = "uses an operation that torch.vmap cannot batch"
+        return Obstacle(reason, trace.recorder.lines.get(failed[0]))
 
     expected: dict[tuple[str, Slot], list[Tensor]] = {}
     for trial, (mask, row) in enumerate(zip(masks.T.tolist(), rows.tolist(), strict=True)):
         found: dict[tuple[str, Slot], Tensor] = {}
         everything = simulator.at(row, circuit.switches)
         held = {name: x for (name, x), on in zip(everything.items(), mask, strict=True) if on}
-        visit = partial(_collect, trace, read, everything, found)
+        visit = partial(_collect, trace, read, simulator.as_meant(row), found)
         simulator.run(noise, trial, visit, held, row, int(posterior_draws[trial]))
         for key in found:
             if key[1] in values:
@@ -74,19 +76,6 @@ def _collect(
         found[name, site.natural] = natural.detach().clone()
         for key, reading in read(statement, natural, row.get(name)).items():
             found[name, site.readings.get(key, -1)] = reading.detach().clone()
-
-
-def _replay(trace: Trace, values: Values, end: int) -> Obstacle | None:
-    """Run every step, needed or not: one that cannot be batched may have set a later shape."""
-    with working_precision():
-        for slot, step in enumerate(trace.tape.steps[:end]):
-            if step.function and all(read in values for read in step.inputs):
-                try:
-                    values[slot] = step.function(*[values[read] for read in step.inputs])
-                except Exception:
-                    reason = "uses an operation that torch.vmap cannot batch"
-                    return Obstacle(reason, trace.recorder.lines.get(slot))
-    return None
 
 
 def _agree(replayed: Tensor, results: list[Tensor], trials: int) -> bool:

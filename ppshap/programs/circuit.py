@@ -5,12 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 from ppshap.noise import Noise
-from ppshap.tapes.batching import with_rank
-from ppshap.tapes.obstacles import Line
-from ppshap.tapes.tape import Slot, Step, Tape, Values
+from ppshap.obstacles import Line
+from ppshap.tapes.tape import Slot, Tape, Values
 
 
 class Switch(NamedTuple):
@@ -25,21 +23,6 @@ class Switch(NamedTuple):
     mask: Slot
     held: Slot
     value: Slot
-
-
-def switch_step(inputs: tuple[Slot, Slot, Slot], rank: int) -> Step:
-    """Return the step that maps a mask, a held value and a natural one to what a site passes on."""
-
-    def choose(mask: Tensor | bool, held: Tensor, natural: Tensor) -> Tensor:
-        if isinstance(mask, bool):
-            return held if mask else natural
-        mask = with_rank(mask, rank) if rank else mask
-        if mask.dtype == natural.dtype == held.dtype == torch.float32:
-            # Four times as fast, and exact unless a value is not finite, which is then noticed.
-            return torch.lerp(natural, held, mask)
-        return torch.where(mask.bool(), held, natural)
-
-    return Step(choose, inputs)
 
 
 class Check(NamedTuple):
@@ -85,18 +68,16 @@ class Circuit:
         varying = set(self.tape.downstream(masks, range(len(self.tape.steps))))
         natural: dict[Slot, Slot] = {}
         held: dict[Slot, Slot] = {}
-        for slot, (step, size) in enumerate(zip(self.tape.steps, self.tape.sizes, strict=True)):
-            if slot in self.tape.constants:
-                natural[slot] = held[slot] = tape.add_constant(self.tape.constants[slot])
-            elif not step.function:
-                natural[slot] = held[slot] = tape.add_input(size)
-            elif slot in switched:
+        for slot, value in self.tape.constants.items():
+            natural[slot] = held[slot] = tape.add_constant(value)
+        for slot, step in enumerate(self.tape.steps):
+            if slot in switched:
                 inputs = tuple(natural[read] for read in step.inputs)
-                natural[slot], held[slot] = inputs[-1], tape.add(replace(step, inputs=inputs), size)
-            else:
-                for copy in (natural, held) if slot in varying else (natural,):
+                natural[slot], held[slot] = inputs[-1], tape.add(replace(step, inputs=inputs))
+            elif slot not in self.tape.constants:
+                for copy in (natural, held) if slot in varying and step.inputs else (natural,):
                     inputs = tuple(copy[read] for read in step.inputs)
-                    copy[slot] = held[slot] = tape.add(replace(step, inputs=inputs), size)
+                    copy[slot] = held[slot] = tape.add(replace(step, inputs=inputs))
         return replace(
             self,
             tape=tape,

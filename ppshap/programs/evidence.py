@@ -68,7 +68,7 @@ def settle(
     unknown -= _effects(trace.seen_graph, explained)
     unknown &= set(with_ancestors(open_paths, explained))
     observed = [name for name in open_paths if sites[name].observed]
-    for name in observed:
+    for name in (name for name in observed if sites[name].informs):
         if not drawn and graph.in_degree(name):
             raise unanswered_evidence(name)
         if missing := unknown & nx.ancestors(open_paths, name):
@@ -77,7 +77,7 @@ def settle(
                 "has no draws of that. Add them, or pass poutine.uncondition(model) to draw "
                 "it afresh."
             )
-    return parameters, (causes & effects).intersection(observed) if drawn else set()
+    return parameters, (causes & effects).intersection(observed)
 
 
 def _effects(graph: nx.DiGraph, nodes: Collection[str]) -> set[str]:

@@ -12,9 +12,10 @@ from ppshap.errors import listing
 from ppshap.graphs.acyclic import with_ancestors
 from ppshap.inference.smc import IMPOSSIBLE
 from ppshap.programs.handlers import Statement
-from ppshap.programs.normals import OTHER_NOISE, NormalInputs, OneParticle, lay_out
+from ppshap.programs.normals import OTHER_NOISE, NormalInputs, OneParticle
 from ppshap.programs.simulator import Simulator
 from ppshap.programs.trace import read_density
+from ppshap.proposal import lay_out
 
 _BATCH = 2**17
 
@@ -44,6 +45,7 @@ class Likelihood:
         sites, self._circuit = trace.sites, trace.circuit([])
         _check_roles(trace.seen_graph, simulator, parameters)
         needed = sites if self.obstacle else with_ancestors(trace.graph, columns)
+        simulator.check_drawn_as_scored(set(needed).difference(columns))
         sizes = self._circuit.noise_sizes(range(len(trace.tape.steps)))
         free = {name: size for name, size in sizes.items() if name[0] not in columns}
         shared = {name: size for name, size in free.items() if name[0] in parameters}
@@ -91,7 +93,7 @@ class Likelihood:
 
         def score(site: Statement, natural: Tensor) -> None:
             if site.name in held:
-                total[at] += read_density(site, natural, held[site.name])["log density"].detach()
+                total[at] += site.log_density(row[site.name], natural).detach()
             elif not (self.hidden or site.deterministic or site.name in simulator.statements):
                 raise ValueError(
                     f"Only some runs have the hidden site {site.name!r}. Give it to all."
@@ -99,6 +101,7 @@ class Likelihood:
 
         for at in product(*map(range, total.shape)):
             held = simulator.at(int(rows[at[0]]), simulator.held)
+            row = simulator.as_meant(int(rows[at[0]]))
             noise = OneParticle(self._hidden, hidden[at])
             simulator.run(noise, 0, score, held, int(rows[at[0]]), validate=False)
         return self._finite(total)

@@ -1,8 +1,6 @@
 """Feeding a program standard normal numbers that stand for its noise."""
 
 from collections.abc import Collection, Hashable, Mapping
-from itertools import accumulate
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,15 +8,10 @@ from torch import Tensor
 from ppshap.distributions.quantiles import normal_cdf, normal_quantile
 from ppshap.noise import seeded_generator
 from ppshap.programs.circuit import Circuit
-from ppshap.tapes.tape import Plan, Slot, Values
+from ppshap.tapes.executor import Plan
+from ppshap.tapes.tape import Slot, Values
 
 OTHER_NOISE = ("other noise", 0)
-
-
-def lay_out(sizes: Mapping[Any, int]) -> dict[Any, slice]:
-    """Return the dimensions of a particle that each name takes."""
-    ends = accumulate(sizes.values())
-    return {name: slice(end - n, end) for (name, n), end in zip(sizes.items(), ends, strict=True)}
 
 
 class NormalInputs:

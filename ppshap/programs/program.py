@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, Protocol
 
+import numpy as np
 import pyro
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from torch import Tensor
 from ppshap.distributions import families, samplers
 from ppshap.errors import listing
 from ppshap.programs import handlers
+from ppshap.programs.cutoffs import Ties, as_meant
 from ppshap.programs.handlers import Statement
 from ppshap.programs.isolation import reseed
 from ppshap.tapes.devices import on_cpu
@@ -32,15 +34,21 @@ class Program:
     """A model, run one draw at a time. Faster paths must agree with this one.
 
     Attributes:
+        explained: The features and the target, with their roles.
         redrawn: The ``obs=`` sites that are drawn afresh, as for a new unit.
         known_evidence: The ``obs=`` sites that have been vetted; None before the vetting.
         dtype: Float64, unless the model runs only in float32, as networks do.
+        ties: The features' values that lie on one of the model's cut-offs.
+        rounded: The sites that get `Statement.rounded`.
     """
 
     model: Callable[[], Any]
-    redrawn: set[str] = field(default_factory=set)
+    explained: Mapping[str, str]
+    redrawn: set[str]
     known_evidence: set[str] | None = None
     dtype: torch.dtype = torch.float64
+    ties: Mapping[str, Ties] = field(default_factory=dict)
+    rounded: frozenset[str] = frozenset()
 
     def run(
         self,
@@ -57,11 +65,15 @@ class Program:
         def uniform(name: Hashable, shape: torch.Size) -> Tensor:
             return noise.uniform(name, shape.numel())[draw].reshape(shape)
 
+        def shown(statement: Statement, value: Tensor) -> Tensor:
+            visit(statement, value)
+            return self.as_meant(statement.name, value)
+
         def attempt() -> None:
             if reseeded:
                 reseed(int(noise.uniform("global generators", 1)[draw] * 2**32))
             with pyro.validation_enabled(validate):
-                self.execute(uniform, visit, held, parameters)
+                self.execute(uniform, shown, held, parameters, lambda _, x: _own_copy(x))
 
         try:
             attempt()
@@ -75,29 +87,43 @@ class Program:
     def execute(
         self,
         uniform: NamedUniform,
-        visit: Visitor,
+        visit: Callable[[Statement, Tensor], Tensor],
         held: Mapping[str, Tensor],
         parameters: Mapping[str, Tensor],
-        passed_on: Callable[[str, Tensor], Tensor] = lambda name, value: _own_copy(value),
-        recorder: AbstractContextManager[Any] | None = None,
+        passed_on: Callable[[str, Tensor], Tensor],
+        recording: AbstractContextManager[None] | None = None,
     ) -> None:
-        """Run under ``do(held)``."""
+        """Run under ``do(held)``. The model gets what ``visit`` or ``passed_on`` returns."""
         seen: set[str] = set()
 
         def natural_value(statement: Statement) -> Tensor:
             self._check(statement, seen)
             seen.add(statement.name)
-            value = _own_copy(self._value(statement, uniform, parameters))
-            visit(statement, value)
-            return value
+            if statement.name in self.rounded:
+                statement = replace(statement, rounded=True)
+            value = self._value(statement, uniform, parameters)
+            # As in Pyro, a deterministic site returns the very tensor that it was given.
+            is_given = statement.deterministic and statement.name not in parameters
+            return visit(statement, value if is_given else _own_copy(value))
 
-        with working_precision(self.dtype), recorder or nullcontext(), on_cpu():
-            handlers.run(self.model, natural_value, held, passed_on)
+        def held_value(name: str, value: Tensor) -> Tensor:
+            return self.as_meant(name, passed_on(name, value))
+
+        with working_precision(self.dtype), recording or nullcontext(), on_cpu():
+            overruled = handlers.run(self.model, natural_value, held, held_value)
+        for name in overruled.intersection(self.explained):
+            raise ValueError(
+                f"The model applies its own poutine.do to the {self.explained[name]} {name!r}, or "
+                "another handler that sets its value. Remove that, or explain other sites."
+            )
         if missing := [name for name in held if name not in seen]:
             raise ValueError(
                 f"Some runs of the model never reach the feature {listing(missing)}, so it cannot "
                 "be held. Sample it on every branch, or leave it out of the features."
             )
+
+    def as_meant(self, name: str, value: Tensor) -> Tensor:
+        return as_meant(value, self.ties.get(name))
 
     def _value(
         self, statement: Statement, uniform: NamedUniform, parameters: Mapping[str, Tensor]
@@ -105,8 +131,11 @@ class Program:
         name, distribution = statement.name, statement.distribution
         if name in parameters:
             return _fitted(name, parameters[name], distribution)
-        if statement.given is not None and not (statement.observed and name in self.redrawn):
-            return torch.as_tensor(statement.given)
+        if statement.given is not None:
+            given = torch.as_tensor(statement.given)
+            if not (statement.observed and name in self.redrawn):
+                return given
+            distribution = _expanded_to(distribution, given)
         calls = count()
         return samplers.draw(distribution, lambda s: uniform((name, next(calls)), torch.Size(s)))
 
@@ -117,7 +146,7 @@ class Program:
                 f"The model samples {name!r} twice in one run. Give each site its own name, "
                 f'such as f"{name}_{{step}}" in a loop.'
             )
-        if statement.observed and not (self.known_evidence is None or name in self.known_evidence):
+        if statement.informs and not (self.known_evidence is None or name in self.known_evidence):
             raise unanswered_evidence(name)
 
 
@@ -132,6 +161,14 @@ def unanswered_evidence(name: str) -> ValueError:
 def _own_copy(value: Tensor) -> Tensor:
     """Return a copy, since a model may write to its values in place."""
     return to_working_precision(value).clone()
+
+
+def _expanded_to(distribution: Any, data: Tensor) -> Any:
+    """Return a distribution for as many units as were observed, which Pyro leaves implicit."""
+    batch = data.shape[: data.dim() - len(getattr(distribution, "event_shape", ()))]
+    if batch.numel() == 1 or not hasattr(distribution, "batch_shape"):
+        return distribution
+    return distribution.expand(np.broadcast_shapes(batch, distribution.batch_shape))
 
 
 def _fitted(name: str, value: Tensor, distribution: Any) -> Tensor:

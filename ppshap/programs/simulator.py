@@ -13,13 +13,13 @@ from torch import Tensor
 
 from ppshap.errors import check_known, listing
 from ppshap.noise import NoiseSequence
-from ppshap.programs import evidence, support
+from ppshap.obstacles import Obstacle
+from ppshap.programs import cutoffs, evidence, support
 from ppshap.programs.agreement import disagreement
 from ppshap.programs.handlers import Statement
 from ppshap.programs.program import Program, Uniforms, Visitor
 from ppshap.programs.trace import Reader, Trace, read_nothing
-from ppshap.programs.unseen import unseen_work
-from ppshap.tapes.obstacles import Obstacle
+from ppshap.purity.footprint import Footprint
 
 _PILOT_DRAWS = 16
 
@@ -34,14 +34,14 @@ class Simulator:
     Attributes:
         statements, naturals: Each site and its value in one natural run.
         held: Each feature's values, ``(rows, *shape)``; set by `hold`.
-        unseen: Whatever the model does that a tape would miss.
+        unseen: Why runs on the same noise may differ, if they may.
     """
 
     def __init__(
         self, model: Callable[[], Any], explained: Mapping[str, str], draws: Mapping[str, Tensor]
     ) -> None:
         _check_callable(model)
-        self.program = Program(model, redrawn=set(explained) if draws else set())
+        self.program = Program(model, explained, redrawn=set(explained))
         self.explained, self.draws = explained, dict(draws)
         self.draw_count = len(next(iter(draws.values()), ()))
         self._pilot_noise = NoiseSequence({}, seed=0).block(0, _PILOT_DRAWS)
@@ -49,18 +49,24 @@ class Simulator:
         self.naturals: dict[str, Tensor] = {}
         self.held: dict[str, Tensor] = {}
         self.index = pd.Index([0])
-        self.unseen = unseen_work(self._pilot)
+        self._footprint = Footprint(model, self._pilot)
+        self.unseen = self._footprint.chance
         self._check_names()
         if draws or any(statement.observed for statement in self.statements.values()):
             self._settle_evidence()
         self.program.known_evidence = {n for n, s in self.statements.items() if s.observed}
 
-    def _pilot(self) -> None:
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_footprint": None}  # workers only run the program
+
+    def _pilot(self, draw: int) -> None:
+        self.statements, self.naturals = {}, {}
+
         def visit(statement: Statement, value: Tensor) -> None:
             self.statements[statement.name] = statement
             self.naturals[statement.name] = value.detach().clone()
 
-        self.program.run(self._pilot_noise, 0, visit, {}, self._parameters(0), reseeded=False)
+        self.program.run(self._pilot_noise, draw, visit, {}, self._parameters(0), reseeded=False)
 
     def _check_names(self) -> None:
         for name in self.draws:
@@ -68,15 +74,10 @@ class Simulator:
         for name, role in self.explained.items():
             place = "a pyro.sample or pyro.deterministic site that every run of the model reaches"
             check_known(name, self.statements, role, place)
-            if self.statements[name].under_own_do:
-                raise ValueError(
-                    f"The model applies its own poutine.do to the {role} {name!r}. "
-                    "Remove that intervention, or explain other sites."
-                )
 
     def _settle_evidence(self) -> None:
         """Decide which draws are parameters and which observations are redrawn, or refuse."""
-        trace = self._record(read_nothing)
+        trace = self.record(read_nothing)
         parameters, self.program.redrawn = evidence.settle(trace, self.draws, self.explained)
         index = pd.RangeIndex(self.draw_count, name="posterior draw")
         draws, self.draws = self.draws, {}
@@ -103,7 +104,7 @@ class Simulator:
 
             def visit(statement: Statement, value: Tensor) -> None:
                 if statement.name == name:
-                    found.append(statement.distribution)
+                    found.append(statement.density)
 
             for draw in range(_PILOT_DRAWS):
                 held = self.at(row, self.held if draw % 2 else ())
@@ -113,12 +114,26 @@ class Simulator:
                     )
             return found
 
-        distribution = self.statements[name].distribution
+        distribution = self.statements[name].density
         support.check_support(name, values, distribution, in_other_runs, index)
+
+    def check_drawn_as_scored(self, hidden: Collection[str]) -> None:
+        """Raise if inference would weigh one of these sites otherwise than it is drawn."""
+        for name, site in self.statements.items():
+            is_drawn = site.given is None and name not in self.draws
+            if name in hidden and is_drawn and site.is_reweighted:
+                raise ValueError(
+                    f"The density of {name!r} is masked or scaled, but the site is not measured, "
+                    "so it has no prior to infer it from. Take it out of the mask or scale."
+                )
 
     def at(self, row: int, coalition: Collection[str]) -> dict[str, Tensor]:
         """Return the values that the features in ``coalition`` have in ``row``."""
         return {name: self.held[name][row] for name in coalition}
+
+    def as_meant(self, row: int) -> dict[str, Tensor]:
+        """Return the row as the model sees it."""
+        return {name: self.program.as_meant(name, x[row]) for name, x in self.held.items()}
 
     def _parameters(self, posterior_draw: int) -> dict[str, Tensor]:
         return {name: draws[posterior_draw] for name, draws in self.draws.items()}
@@ -144,9 +159,29 @@ class Simulator:
                 f"{listing(self.index[[row]])}: {error}"
             ) from error
 
-    def _record(self, read: Reader) -> Trace:
-        held = self.at(0, self.held)
-        return Trace(self.program, self._pilot_noise, held, self._parameters(0), read)
+    def record(self, read: Reader, noise: Uniforms | None = None) -> Trace:
+        held, leftovers = self.at(0, self.held), self._footprint.leftovers()
+        return Trace(
+            self.program, noise or self._pilot_noise, held, self._parameters(0), read, leftovers
+        )
+
+    def _allow_for_float32(self, trace: Trace) -> bool:
+        """Find where the rows meet the model's rounded constants; say whether that is news."""
+        constants = cutoffs.as_numbers([*trace.tape.constants.values(), *self._footprint.constants])
+        ties = cutoffs.find_ties(self.held, constants)
+        out_of_sight = bool(trace.recorder.exits) and cutoffs.is_rounded(constants).any()
+        rounded = frozenset(
+            name
+            for name, column in self.held.items()
+            if self.statements[name].is_point
+            if out_of_sight
+            or trace.rounds(name)
+            or cutoffs.is_rounded(column.double().numpy()).any()
+        )
+        is_news = bool(ties.keys() - self.program.ties.keys() or rounded - self.program.rounded)
+        if is_news:
+            self.program.ties, self.program.rounded = ties, rounded
+        return is_news
 
     def trace(self, read: Reader, outputs: Collection[str]) -> tuple[Trace, Obstacle | None]:
         """Record the model, and say what keeps the tape from standing in for it, if anything.
@@ -155,10 +190,13 @@ class Simulator:
             read: Picks out what is wanted of each site.
             outputs: The sites that the tape must get right.
         """
-        trace = self._record(read)
+        if self._allow_for_float32(trace := self.record(read)):
+            trace = self.record(read)
         for name in self.held:
             _check_result_is_used(trace, name)
-        return trace, self.unseen or disagreement(self, trace, read, outputs)
+        return trace, self.unseen or self._footprint.memory or disagreement(
+            self, trace, read, outputs
+        )
 
     @cached_property
     def graph(self) -> nx.DiGraph | None:

@@ -1,6 +1,6 @@
 """A program as a tape, with a switch at each site that can be held."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,13 +12,14 @@ from torch import Tensor
 from torch.distributions import Distribution, Transform
 
 from ppshap.distributions import families
-from ppshap.noise import Noise
-from ppshap.programs.circuit import Check, Circuit, Switch, switch_step
+from ppshap.obstacles import Line, Obstacle, users_line
+from ppshap.programs.circuit import Check, Circuit, Switch
+from ppshap.programs.cutoffs import as_numbers, is_rounded
 from ppshap.programs.handlers import Statement
-from ppshap.programs.program import Program
-from ppshap.tapes.obstacles import Line, Obstacle, users_line
+from ppshap.programs.program import Program, Uniforms
+from ppshap.tapes.fusion import fused
 from ppshap.tapes.recorder import Recorder
-from ppshap.tapes.tape import Slot, identity
+from ppshap.tapes.tape import Slot, Step, Tape
 
 # Maps a site, its natural value and, for a feature, the row's value to quantities of interest.
 Reader = Callable[[Statement, Tensor, Tensor | None], dict[str, Tensor]]
@@ -31,7 +32,7 @@ def read_nothing(statement: Statement, natural: Tensor, held: Tensor | None) -> 
 def read_density(statement: Statement, natural: Tensor, held: Tensor | None) -> dict[str, Tensor]:
     if held is None:
         return {}
-    return {"log density": families.log_density(statement.distribution, held, natural)}
+    return {"log density": statement.log_density(held, natural)}
 
 
 @dataclass
@@ -67,10 +68,11 @@ class Trace:
     def __init__(
         self,
         program: Program,
-        noise: Noise,
+        noise: Uniforms,
         held: Mapping[str, Tensor],
         parameters: Mapping[str, Tensor],
         read: Reader,
+        leftovers: Iterable[tuple[Tensor, Obstacle]],
     ) -> None:
         self.recorder = recorder = Recorder()
         self.tape = recorder.tape
@@ -78,42 +80,47 @@ class Trace:
         self._noise: dict[Hashable, tuple[Slot, torch.Size]] = {}
         self._switches: dict[str, Switch] = {}
         held, parameters = ({k: v.clone() for k, v in x.items()} for x in (held, parameters))
-        self._parameters = {name: recorder.input(value) for name, value in parameters.items()}
-        held_slots = {name: recorder.input(value) for name, value in held.items()}
+        self._parameters = {name: recorder.define(x, "input") for name, x in parameters.items()}
+        held_slots = {name: recorder.define(x, "input") for name, x in held.items()}
+        for tensor, obstacle in leftovers:
+            recorder.stray(tensor, obstacle)
         naturals: dict[str, Tensor] = {}
 
         def uniform(name: Hashable, shape: torch.Size) -> Tensor:
             u = noise.uniform(name, shape.numel())[0].reshape(shape).clone()
-            self._noise[name] = recorder.input(u), shape
+            self._noise[name] = recorder.define(u, "input"), shape
             return u
 
-        def visit(statement: Statement, value: Tensor) -> None:
-            naturals[statement.name] = value
-            self.sites[statement.name] = self._site(statement, value, held, read)
+        def visit(statement: Statement, value: Tensor) -> Tensor:
+            name = statement.name
+            row = program.as_meant(name, held[name]) if name in held else None
+            self.sites[name], naturals[name] = self._site(statement, value, row, read)
+            return naturals[name]
 
         def blend(name: str, _: Tensor) -> Tensor:
-            site, value = self.sites[name], naturals[name].detach().clone()
-            inputs = self.tape.add_input(1), held_slots[name]
-            step = switch_step((*inputs, site.natural), value.dim())
-            site.value = recorder.track(value, self.tape.add(step, value.numel()))
+            site = self.sites[name]
+            inputs = self.tape.add(Step("input", dtype=torch.bool)), held_slots[name]
+            value, site.value = recorder.stand_in(naturals[name], "switch", *inputs, site.natural)
             site.end = len(self.tape.steps)
             self._switches[name] = Switch(*inputs, site.value)
             return value
 
         # Validation branches on values. The checks on the tape stand in for it.
         with pyro.validation_enabled(False):
-            program.execute(uniform, visit, held, parameters, blend, recorder)
+            program.execute(uniform, visit, held, parameters, blend, recorder.recording())
 
     def _site(
-        self, statement: Statement, value: Tensor, held: Mapping[str, Tensor], read: Reader
-    ) -> TracedSite:
+        self, statement: Statement, value: Tensor, held: Tensor | None, read: Reader
+    ) -> tuple[TracedSite, Tensor]:
         recorder, distribution = self.recorder, statement.distribution
-        arguments = [recorder.varying(tensor) for tensor in _tensors_in(distribution)]
+        hidden = [] if statement.density is distribution else [statement.density]
+        tensors = _tensors_in([distribution, *hidden, statement.mask, statement.scale])
+        arguments = [recorder.varying(tensor) for tensor in tensors]
         checks = [recorder.varying(check) for check in families.validity(distribution)]
         # A step of its own tells the site apart from an equal value that reached it.
-        natural = recorder.step(value, identity, recorder.slot(value))
-        readings = read(statement, value, held.get(statement.name))
-        return TracedSite(
+        value, natural = recorder.stand_in(value, "copy", recorder.slot(value))
+        readings = read(statement, value, held)
+        site = TracedSite(
             statement=statement,
             line=users_line(),
             natural=natural,
@@ -123,6 +130,11 @@ class Trace:
             readings={name: recorder.slot(reading) for name, reading in readings.items()},
             end=len(self.tape.steps),
         )
+        return site, value
+
+    @cached_property
+    def _fused(self) -> Tape:
+        return fused(self.tape)
 
     def circuit(self, outputs: list[Slot]) -> Circuit:
         checks = [
@@ -130,7 +142,7 @@ class Trace:
             for name, site in self.sites.items()
             for slot in site.checks
         ]
-        return Circuit(self.tape, self._noise, self._parameters, self._switches, checks, outputs)
+        return Circuit(self._fused, self._noise, self._parameters, self._switches, checks, outputs)
 
     @cached_property
     def seen_graph(self) -> nx.DiGraph:
@@ -155,6 +167,12 @@ class Trace:
                 graph.add_edges_from((earlier, name) for earlier in names[:position])
         return graph
 
+    def rounds(self, name: str) -> bool:
+        """Say whether a float32 constant has a part in computing the site from those drawn."""
+        drawn = {site.value for site in self.sites.values() if not site.statement.deterministic}
+        slots = self.tape.upstream([self.sites[name].natural], drawn) & self.recorder.float32
+        return bool(is_rounded(as_numbers(self.tape.constants[slot] for slot in slots)).any())
+
     def obstacle(self, outputs: Collection[Slot], end: int) -> Obstacle | None:
         """Return why the first ``end`` steps cannot be trusted to give ``outputs``, if so."""
         exits = [obstacle for at, obstacle in self.recorder.exits.items() if at < end]
@@ -164,7 +182,7 @@ class Trace:
         return next(iter(strays + exits + self.recorder.branches), None)
 
 
-def _tensors_in(value: Any, depth: int = 6) -> Iterator[Tensor]:
+def _tensors_in(value: Any, depth: int = 7) -> Iterator[Tensor]:
     """Yield the tensors that a distribution holds. Transforms refer to their inverses in cycles."""
     if isinstance(value, Tensor):
         yield value

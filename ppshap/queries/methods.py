@@ -20,6 +20,7 @@ from ppshap.models.chain import ChainModel
 from ppshap.models.columns import Column
 from ppshap.models.linear import LinearSEM
 from ppshap.models.structural import StructuralModel
+from ppshap.obstacles import Obstacle
 from ppshap.orderings import choices
 from ppshap.orderings.stages import Orderings
 from ppshap.payoffs.background import BackgroundPrediction
@@ -35,7 +36,6 @@ from ppshap.payoffs.simulated import Simulated
 from ppshap.payoffs.targets import Outcome, Predictor
 from ppshap.programs.simulator import Simulator
 from ppshap.queries.question import Question
-from ppshap.tapes.obstacles import Obstacle
 
 _PREDICTION = "\0 prediction"
 _MAX_STACKED = 2**26  # numbers in the matrices of linear models that are solved together

@@ -79,9 +79,7 @@ def weigh_programs(
 
 def _check_same_measure(sites: Mapping[Hashable, Any], columns: list[str]) -> None:
     for column in columns:
-        discrete = [
-            name for name, own in sites.items() if families.has_mass(own[column].distribution)
-        ]
+        discrete = [name for name, own in sites.items() if families.has_mass(own[column].density)]
         if 0 < len(discrete) < len(sites):
             raise ValueError(
                 f"{column!r} has probabilities in candidate {listing(discrete)} and a density in "

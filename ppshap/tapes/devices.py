@@ -2,14 +2,13 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ppshap.tapes.batching import Vectorised, map_nested
+from ppshap.tapes.batching import map_nested
 from ppshap.tapes.tape import Tape
 
 CPU = torch.device("cpu")
@@ -32,27 +31,16 @@ def check_device(device: Any) -> torch.device:
 
 
 def tape_on(tape: Tape, device: torch.device) -> Tape:
-    """Return the tape with every tensor that it holds, in constants or in steps, on ``device``."""
+    """Return the tape with its constants, and any device that a step names, on ``device``."""
 
-    def moved(item: Any) -> Any:
-        if isinstance(item, partial):
-            return partial(
-                item.func, *map_nested(moved, item.args), **map_nested(moved, item.keywords)
-            )
-        if isinstance(item, Vectorised):
-            return replace(item, arguments=map_nested(moved, item.arguments))
+    def moved(item: object) -> object:
         if isinstance(item, torch.device):
             return device
         return item.to(device) if isinstance(item, Tensor) else item
 
     if device == CPU:
         return tape
-    steps = [
-        replace(
-            step, function=moved(step.function), overwriting=map_nested(moved, step.overwriting)
-        )
-        for step in tape.steps
-    ]
+    steps = [replace(step, options=map_nested(moved, step.options)) for step in tape.steps]
     return replace(tape, steps=steps, constants=map_nested(moved, tape.constants))
 
 

@@ -1,12 +1,13 @@
 """Recording a tape from ordinary torch code.
 
-``make_fx`` does a similar job, but takes seconds to import and 0.1 s or more per model, and
-by default silently freezes values that leave torch. Here every such exit is an `Obstacle`.
+Whatever is not known to be recorded is an `Obstacle`. ``make_fx`` does a similar job, but takes
+seconds to import and 0.1 s or more per model, and by default freezes values that leave torch.
 """
 
-from collections.abc import Callable
-from functools import partial
-from operator import itemgetter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import wraps
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,16 +15,11 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ppshap.tapes.arithmetic import float_step
-from ppshap.tapes.batching import (
-    Placeholder,
-    Vectorised,
-    is_elementwise,
-    map_nested,
-    with_rank,
-    with_shape,
-)
-from ppshap.tapes.obstacles import Line, Obstacle, users_line
+from ppshap.obstacles import Line, Obstacle, users_line
+from ppshap.tapes.audit import Audit, Effects
+from ppshap.tapes.batching import Placeholder, map_nested, tensors_in
+from ppshap.tapes.elementwise import TESTS, as_elementwise
+from ppshap.tapes.memory import Memory, address, reads_alike, snapshot
 from ppshap.tapes.tape import Slot, Step, Tape
 
 # What these return is fixed by shapes and dtypes, which are the same on every draw.
@@ -37,31 +33,42 @@ _METADATA = frozenset(
 _SHAPED_LIKE = frozenset(
     "empty_like full_like new_empty new_full new_ones new_zeros ones_like zeros_like".split()  # noqa: SIM905
 )
-_COPIES = frozenset(["clone", "contiguous", "cpu", "data", "detach"])
 _CASTS = frozenset(
-    ["as_tensor", "bool", "double", "float", "int", "long", "tensor", "to", "type_as"]
-)
-_IN_PLACE_OPERATORS = frozenset(
-    ["__iadd__", "__iand__", "__idiv__", "__imul__", "__ior__", "__ipow__", "__isub__"]
+    "as_tensor bool clone contiguous double float int long tensor to type_as".split()  # noqa: SIM905
 )
 
 
-class _Tracked(NamedTuple):
-    tensor: Tensor  # kept alive, so that its id is not reused
-    slot: Slot
-    version: int
+class _Call(NamedTuple):
+    """A call, with the slot that each of its tensors held beforehand, by their ids."""
+
+    function: Callable[..., Any]
+    name: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    tensors: list[Tensor]
+    slots: dict[int, Slot]
+
+
+def _unrecorded[**P, R](method: Callable[P, R]) -> Callable[P, R]:
+    @wraps(method)
+    def quietly(*args: P.args, **kwargs: P.kwargs) -> R:
+        with torch._C.DisableTorchFunction():
+            return method(*args, **kwargs)
+
+    return quietly
 
 
 class Recorder(TorchFunctionMode):
     """Records every torch call that involves a tensor derived from an input.
 
     Attributes:
-        exits: Where values left torch, by the length that the tape had then. Everything
-            later may depend on them, unseen.
+        exits: Where the recorder lost sight of a value, by the length that the tape had then.
+            Everything later may depend on it, unseen.
         strays: The slots that hold randomness from outside the inputs.
         lines: Where in the user's code each step that needs ``vmap`` came from.
         branches: The exits at which Python branched on a value.
         used: The slots that the code has computed with.
+        float32: The constants that were in less than float64.
     """
 
     def __init__(self) -> None:
@@ -72,197 +79,208 @@ class Recorder(TorchFunctionMode):
         self.lines: dict[Slot, Line | None] = {}
         self.branches: list[Obstacle] = []
         self.used: set[Slot] = set()
-        self._tracked: dict[int, _Tracked] = {}
-        self._snapshots: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
+        self.float32: set[Slot] = set()
+        self._memory = Memory(self.tape, self._exit)
+        self._audit = Audit(self._memory, self._exit)
+        self._constants: dict[int, Slot] = {}
 
-    def input(self, tensor: Tensor) -> Slot:
-        """Declare that ``tensor`` will differ between replays."""
-        return self.track(tensor, self.tape.add_input(tensor.numel()))
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        with self._audit, self:
+            yield
 
-    def track(self, tensor: Tensor, slot: Slot) -> Slot:
-        self._tracked[id(tensor)] = _Tracked(tensor, slot, tensor._version)
+    @_unrecorded
+    def define(self, tensor: Tensor, op: str, *inputs: Slot) -> Slot:
+        """Declare what ``tensor`` is the result of. An "input" will differ between replays."""
+        self._memory.store(tensor, slot := self.tape.add(Step.giving(tensor, op, *inputs)))
         return slot
 
-    def step(self, result: Tensor, function: Callable[..., Any], *inputs: Slot) -> Slot:
-        """Record that ``result`` is a batched ``function`` of ``inputs``."""
-        return self.track(result, self.tape.add(Step(function, inputs), result.numel()))
+    @_unrecorded
+    def stand_in(self, tensor: Tensor, op: str, *inputs: Slot) -> tuple[Tensor, Slot]:
+        """Return a copy of ``tensor`` to define apart, where a plain run has the tensor itself."""
+        with self._audit.call():
+            self._memory.pair(copy := tensor.clone(), tensor)
+        return copy, self.define(copy, op, *inputs)
 
-    def slot(self, tensor: Tensor) -> Slot:
-        """Return the slot of ``tensor``, with leading axes even if it is constant."""
-        slot = self.varying(tensor)
-        return self.tape.add_constant(self._snapshot(tensor)[None, None]) if slot is None else slot
+    @_unrecorded
+    def stray(self, tensor: Tensor, obstacle: Obstacle) -> None:
+        """Declare that ``tensor`` differs between runs in a way that no input accounts for."""
+        self.strays[self.define(tensor, "input")] = obstacle
 
+    @_unrecorded
     def varying(self, tensor: Tensor) -> Slot | None:
         """Return the slot that holds the present value of ``tensor``, or None if it is constant."""
-        entry = self._tracked.get(id(tensor))
-        if entry and entry.version == tensor._version:
-            return entry.slot
-        base = tensor._base
-        if base is not None and base.is_contiguous() and (slot := self.varying(base)) is not None:
-            return self.step(tensor, partial(_read_view, _positions(tensor, base)), slot)
-        if entry:
-            self._exit("writes in place to a tensor that has another name")
-        return entry.slot if entry else None
+        return self._memory.slot(tensor)
+
+    @_unrecorded
+    def slot(self, tensor: Tensor) -> Slot:
+        """Return the slot of ``tensor``, with leading axes even if it is constant."""
+        slot = self._memory.slot(tensor)
+        return self._lifted(self._constant(tensor)) if slot is None else slot
 
     def __torch_function__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+        self, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
         name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
         if name in _METADATA:
             return func(*args, **kwargs)
-        writes = _writes(name, kwargs) and isinstance(args[0] if args else None, Tensor)
-        inputs: list[Slot] = []
-
-        def freeze(item: Any) -> Any:
-            if isinstance(item, Tensor):
-                if (slot := self.varying(item)) is None:
-                    return self._snapshot(item)
-                inputs.append(slot)
-                return Placeholder(len(inputs) - 1)
-            return item.copy() if isinstance(item, np.ndarray) else item
-
-        shape_only = name in _SHAPED_LIKE and args
-        frozen = map_nested(freeze, (args[1:] if shape_only else args, kwargs))
-        base = args[0]._base if writes else None
-        base_before = None if base is None else self.slot(base)
-        state = torch.get_rng_state()
-        result = func(*args, **kwargs)
-        if name not in _COPIES and name not in _CASTS and name != "expand":
-            self.used.update(inputs)
-
-        if kwargs.get("generator") is not None or not torch.equal(state, torch.get_rng_state()):
-            self._stray(result)
-        elif not inputs:
-            return result
-        elif writes:
-            self._write(func, name, args, frozen, inputs)
-        elif "out" in kwargs or shape_only or not _only_tensors(result):
-            self._exit("takes a sampled value out of torch, or branches on it")
-            if name == "__bool__":
-                self.branches.append(self.exits[len(self.tape.steps)])
-        else:
-            self._record(func, name, args, frozen, inputs, result)
-        if base is not None and base_before is not None and id(args[0]) in self._tracked:
-            write = partial(_write_view, _positions(args[0], base))
-            self.step(base, write, base_before, self.slot(args[0]))
+        tensors = list(tensors_in((args[1:] if name in _SHAPED_LIKE else args, kwargs)))
+        slots = {id(t): slot for t in tensors if (slot := self._memory.slot(t)) is not None}
+        declared = {address(t) for t in tensors if id(t) in slots}
+        if slots:
+            slots |= {id(t): self._constant(t) for t in tensors if id(t) not in slots}
+        with self._audit.call() as effects:
+            result = func(*args, **kwargs)
+            if effects.random:
+                obstacle = Obstacle("draws random numbers that ppshap cannot share", users_line())
+                for tensor in tensors_in(result):
+                    self.stray(tensor, obstacle)
+            elif name not in _SHAPED_LIKE and not effects.read <= declared:
+                self._exit("computes out of the recorder's sight")
+            elif slots:
+                call = _Call(func, name, args, kwargs, tensors, slots)
+                result = self._record(call, result, effects)
         return result
 
-    def _record(
-        self, func: Any, name: str, args: Any, frozen: Any, inputs: list[Slot], result: Any
-    ) -> None:
-        if name == "broadcast_tensors":
-            for tensor, source in zip(result, frozen[0], strict=True):
-                self._derive(tensor, source, inputs, partial(with_shape, shape=tensor.shape))
-        elif name in _COPIES:
-            self.track(result, inputs[0])
-        elif name in _CASTS and args and isinstance(args[0], Tensor):
-            self._derive(result, frozen[0][0], inputs, partial(_cast, dtype=result.dtype))
-        elif is_elementwise(func, len(args)) and _all_positional(frozen[0], inputs):
-            self._elementwise(result, func, args, frozen, inputs)
-        else:
-            self._vectorised(result, Vectorised(func, frozen), inputs)
+    def _record(self, call: _Call, result: Any, effects: Effects) -> Any:
+        places = {address(tensor): tensor for tensor in reversed(call.tensors)}
+        results = list(result) if isinstance(result, tuple | list) else [result]
+        if written := effects.written & places.keys():
+            self._write(call, written)
+        elif not (results and all(isinstance(part, Tensor) for part in results)):
+            self._exit("takes a sampled value out of torch, or branches on it")
+            if call.name == "__bool__":
+                self.branches.append(self.exits[len(self.tape.steps)])
+        elif call.name in _SHAPED_LIKE:
+            self._exit("fills a new tensor with a sampled value")
+        elif not any(sources := [address(part) in places and part.numel() for part in results]):
+            self._compute(call, result)
+        elif not (all(sources) and self._are_plain_views(call, results, places)):
+            if not isinstance(result, Tensor):
+                self._exit("splits a tensor at a sampled position")
+                return result
+            # Its place in memory depends on the draw, or does not tell what it holds.
+            view, result = result, result.resolve_conj().resolve_neg().clone()
+            self._memory.pair(result, view)
+            self._compute(call, result)
+        return result
 
-    def _derive(
-        self, result: Tensor, source: Any, inputs: list[Slot], function: Callable[..., Any]
-    ) -> None:
-        """Record a result that depends on one argument only, and may be that very tensor."""
-        if isinstance(source, Placeholder) and id(result) not in self._tracked:
-            self.step(result, function, inputs[source.position])
+    def _are_plain_views(
+        self, call: _Call, results: list[Tensor], places: dict[int, Tensor]
+    ) -> bool:
+        varying = [t for t in call.tensors[1:] if call.slots[id(t)] not in self.tape.constants]
+        indexed = call.name != "broadcast_tensors" and any(
+            not tensor.is_floating_point() for tensor in varying
+        )
+        return not indexed and all(reads_alike(part, places[address(part)]) for part in results)
 
-    def _elementwise(
-        self, result: Tensor, func: Any, args: Any, frozen: Any, inputs: list[Slot]
-    ) -> None:
-        operands = []
-        for argument, item in zip(args, frozen[0], strict=True):
-            if not isinstance(item, Placeholder):
-                operands.append(self.tape.add_constant(item))
-            elif argument.dim() == result.dim():
-                operands.append(inputs[item.position])
-            else:
-                aligned = Step(partial(with_rank, rank=result.dim()), (inputs[item.position],))
-                operands.append(self.tape.add(aligned, 0))
-        if all(t.is_floating_point() for t in (result, *args) if isinstance(t, Tensor)):
-            step = float_step(self.tape, func, tuple(operands), frozen[1])
+    def _compute(self, call: _Call, result: Tensor | tuple[Tensor, ...]) -> None:
+        if not isinstance(result, Tensor):
+            several = self._call(call, Step("call"), writes=False)
+            for position, part in enumerate(result):
+                item = Step.giving(part, "item", several, position=position)
+                self._memory.store(part, self.tape.add(item))
+        elif call.name in _CASTS and call.args and isinstance(source := call.args[0], Tensor):
+            slot = self._lifted(call.slots[id(source)])
+            if source.dtype != result.dtype:
+                slot = self.tape.add(Step.giving(result, "cast", slot))
+            self._memory.store(result, slot)
         else:
-            step = Step(partial(func, **frozen[1]) if frozen[1] else func, tuple(operands))
-        self.track(result, self.tape.add(step, result.numel()))
+            self._memory.store(result, self._step(call, result, writes=False))
 
-    def _vectorised(self, result: Any, function: Vectorised, inputs: list[Slot]) -> None:
-        if isinstance(result, Tensor):
-            slot = self.step(result, function, *inputs)
+    def _write(self, call: _Call, written: set[int]) -> None:
+        target = call.args[0] if call.args else None
+        if "out" in call.kwargs or not isinstance(target, Tensor) or written != {address(target)}:
+            self._exit("writes to an argument other than its first")
+        elif not target.untyped_storage().resizable():
+            self._exit("writes a sampled value to memory that it shares with NumPy")
         else:
-            slot = self.tape.add(Step(function, tuple(inputs)), 0)
-            for position, tensor in enumerate(result):
-                self.step(tensor, itemgetter(position), slot)
+            if call.name == "__setitem__" and _is_masked_fill(*call.args):
+                call = call._replace(function=Tensor.masked_fill_)  # vmap cannot index by a mask
+            self._memory.store(target, self._step(call, target, writes=True))
+
+    def _step(self, call: _Call, result: Tensor, writes: bool) -> Slot:
+        if not (standard := as_elementwise(call.function, call.args, call.kwargs)):
+            return self._call(call, Step.giving(result, "call"), writes)
+        self._use(call)
+        operands = [
+            self._aligned(call.slots[id(x)], result.dim())
+            if isinstance(x, Tensor)
+            else self.tape.add_constant(x)
+            for x in standard.operands
+        ]
+        step = Step.giving(result, standard.op, *operands, **standard.options)
+        slot = self.tape.add(replace(step, function=standard.function))
+        # In place, a result takes the dtype of the tensor that it is written to.
+        converts = writes and (standard.op in TESTS or not self.tape.on_floats(step))
+        return self.tape.add(Step.giving(result, "cast", slot)) if converts else slot
+
+    def _call(self, call: _Call, step: Step, writes: bool) -> Slot:
+        self._use(call)
+        inputs: list[Slot] = []
+
+        def freeze(item: object) -> object:
+            if not isinstance(item, Tensor):
+                return item.copy() if isinstance(item, np.ndarray) else item
+            slot = call.slots[id(item)]
+            inputs.append(self._lifted(slot) if writes and not inputs else slot)
+            return Placeholder(len(inputs) - 1)
+
+        args, kwargs = map_nested(freeze, (call.args, call.kwargs))
+        options = {"args": args, "kwargs": kwargs, "writes": writes}
+        slot = self.tape.add(
+            replace(step, inputs=tuple(inputs), options=options, function=call.function)
+        )
         self.lines[slot] = users_line()
+        return slot
 
-    def _write(self, func: Any, name: str, args: Any, frozen: Any, inputs: list[Slot]) -> None:
-        (written, *rest), kwargs = frozen
-        pure = getattr(Tensor, name[:-1], None) if name != "__setitem__" else None
-        if pure and is_elementwise(pure, len(args)) and _all_positional(frozen[0], inputs):
-            self._elementwise(args[0], pure, args, frozen, inputs)
-            return
-        if name == "__setitem__" and _is_masked_fill(*args):
-            func = Tensor.masked_fill_  # vmap cannot index by a mask
-        if not isinstance(written, Placeholder):
-            inputs.append(self.tape.add_constant(written[None, None]))
-            written = Placeholder(len(inputs) - 1)
-        self._vectorised(args[0], Vectorised(func, ((written, *rest), kwargs), True), inputs)
+    def _use(self, call: _Call) -> None:
+        for slot in call.slots.values():
+            self.used.add(slot)
+            while self.tape.steps[slot].op in ("view", "cast"):
+                self.used.add(slot := self.tape.steps[slot].inputs[0])
 
-    def _snapshot(self, tensor: Tensor) -> Tensor:
-        key = id(tensor), tensor._version
-        if key not in self._snapshots:
-            dtype = torch.float64 if tensor.is_floating_point() else tensor.dtype
-            self._snapshots[key] = tensor, tensor.detach().to(dtype, copy=True)
-        return self._snapshots[key][1]
+    def _aligned(self, slot: Slot, rank: int) -> Slot:
+        """Give a value the axes that broadcasting would, since its leading ones come first."""
+        step = self.tape.steps[slot]
+        if step.op == "constant" or len(step.shape) == rank:
+            return slot
+        shape = (1,) * (rank - len(step.shape)) + step.shape
+        options = {"offset": 0, "strides": torch.empty(shape, device="meta").stride()}
+        return self.tape.add(Step("view", (slot,), shape, step.dtype, options))
 
-    def _stray(self, result: Any) -> None:
-        obstacle = Obstacle("draws random numbers that ppshap cannot share", users_line())
-        for tensor in result if isinstance(result, tuple) else [result]:
-            self.strays[self.input(tensor)] = obstacle
+    def _lifted(self, slot: Slot) -> Slot:
+        step = self.tape.steps[slot]
+        is_constant = step.op == "constant"
+        return self.tape.add(replace(step, op="lift", inputs=(slot,))) if is_constant else slot
+
+    def _constant(self, tensor: Tensor) -> Slot:
+        if type(tensor) not in (Tensor, torch.nn.Parameter) or _is_wrapper(tensor):
+            self._exit("computes with a kind of tensor that cannot be recorded")
+            return self.tape.add_constant(None)
+        value, slot = snapshot(tensor), self._constants.get(id(tensor))
+        # A loop may use one large constant many times, or change it between them.
+        if slot is None or not _same(self.tape.constants[slot], value):
+            slot = self._constants[id(tensor)] = self.tape.add_constant(value)
+        if tensor.is_floating_point() and tensor.dtype != torch.float64:
+            self.float32.add(slot)
+        return slot
 
     def _exit(self, reason: str) -> None:
         if len(self.tape.steps) not in self.exits:
             self.exits[len(self.tape.steps)] = Obstacle(reason, users_line())
 
 
-def _writes(name: str, kwargs: dict[str, Any]) -> bool:
-    if name.endswith("__"):
-        return name == "__setitem__" or name in _IN_PLACE_OPERATORS
-    return name.endswith("_") or bool(kwargs.get("inplace"))
+def _same(a: Tensor, b: Tensor) -> bool:
+    return a.layout == b.layout == torch.strided and a.dtype == b.dtype and torch.equal(a, b)
 
 
-def _is_masked_fill(tensor: Tensor, index: Any, value: Any) -> bool:
-    is_mask = isinstance(index, Tensor) and index.dtype == torch.bool
-    return is_mask and index.shape == tensor.shape and isinstance(value, int | float)
+def _is_wrapper(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and bool(tensor.numel()) and not address(tensor)
 
 
-def _cast(value: Tensor, dtype: torch.dtype) -> Tensor:
-    return value.to(torch.get_default_dtype() if dtype.is_floating_point else dtype)
-
-
-def _only_tensors(result: Any) -> bool:
-    parts = result if isinstance(result, tuple | list) and result else [result]
-    return all(isinstance(part, Tensor) for part in parts)
-
-
-def _all_positional(args: tuple[Any, ...], inputs: list[Slot]) -> bool:
-    return sum(isinstance(item, Placeholder) for item in args) == len(inputs)
-
-
-def _positions(view: Tensor, base: Tensor) -> Tensor:
-    """Return where each element of ``view`` lies in the flattened ``base``."""
-    offset = int(view.storage_offset() - base.storage_offset())
-    return torch.arange(base.numel()).as_strided(view.shape, view.stride(), offset)
-
-
-def _read_view(positions: Tensor, base: Tensor) -> Tensor:
-    return base.reshape(*base.shape[:2], -1)[..., positions]
-
-
-def _write_view(positions: Tensor, base: Tensor, view: Tensor) -> Tensor:
-    lead = torch.broadcast_shapes(base.shape[:2], view.shape[:2])
-    written = base.expand(*lead, *base.shape[2:]).clone(memory_format=torch.contiguous_format)
-    written.view(*lead, -1)[..., positions] = view
-    return written
+def _is_masked_fill(tensor: Tensor, index: object, value: object) -> bool:
+    if not (isinstance(index, Tensor) and isinstance(value, int | float)):
+        return False
+    return index.dtype == torch.bool and index.shape == tensor.shape

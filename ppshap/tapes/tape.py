@@ -1,45 +1,56 @@
-"""A straight-line program over batched tensors."""
+"""A recorded program as plain data: operations, their inputs, and constants."""
 
-from collections import Counter
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from ppshap.tapes.precision import working_precision
-
-Slot = int
-Values = dict[Slot, Any]
-
-
-def identity(value: Any) -> Any:
-    return value
+type Slot = int
+type Constant = Tensor | float | None
+type Values = dict[Slot, Any]  # a tensor, a constant, or the several results of one call
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Step:
-    """A pure function of earlier slots. Inputs and constants have no function.
+    """A pure operation on earlier slots, as it acts on one draw.
 
     Attributes:
-        overwriting: By position, versions of the function that write their result over that
-            input. A step that has any must otherwise return a new tensor.
-        adds: Whether it adds a function of its other inputs to the first.
+        op: The name of an elementwise function in torch, or one of these:
+            "input" and "constant" are given, and "lift" makes a constant a value like any other;
+            "copy" and "cast" keep the numbers;
+            "view" picks from its flattened input, by ``offset`` and ``strides``;
+            "assign" writes its second input over such a view of its first;
+            "switch" is its second input where the first is true, and else its third;
+            "call" is any other function, and "item" is one of its several results.
+        shape, dtype: Those of the result. A number, or a call's several results, have no dtype.
+        function: What computes the step, if torch has no elementwise function named ``op``.
     """
 
-    function: Callable[..., Any] | None = None
+    op: str
     inputs: tuple[Slot, ...] = ()
-    overwriting: Mapping[int, Callable[..., Any]] = field(default_factory=dict)
-    adds: bool = False
+    shape: tuple[int, ...] = ()
+    dtype: torch.dtype | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    function: Callable[..., Any] | None = None
+
+    @classmethod
+    def giving(cls, result: Tensor, op: str, *inputs: Slot, **options: object) -> Step:
+        return cls(op, inputs, tuple(result.shape), result.dtype, options)
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__ if self.function else self.op
 
 
 @dataclass
 class Tape:
     """Steps in the order they ran. A step's result lives in the slot of its position.
 
-    Values other than constants lead with two axes, ``(rows, draws)``. Either has length 1
-    where the value does not vary along it, so nothing is computed more often than it must be.
+    In a replay, values other than constants lead with two axes, ``(rows, draws)``. Either has
+    length 1 where the value does not vary along it, so nothing is computed more often than it must.
 
     Attributes:
         sources: For each slot, a bit mask of the input slots that it depends on.
@@ -51,24 +62,33 @@ class Tape:
     sources: list[int] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
 
-    def add(self, step: Step, size: int) -> Slot:
-        sources = 0
+    def add(self, step: Step) -> Slot:
+        sources = (step.op == "input") << len(self.steps)
         for slot in step.inputs:
             sources |= self.sources[slot]
         self.steps.append(step)
         self.sources.append(sources)
-        self.sizes.append(size)
+        self.sizes.append(math.prod(step.shape) if step.dtype and step.op != "constant" else 0)
         return len(self.steps) - 1
 
-    def add_input(self, size: int) -> Slot:
-        slot = self.add(Step(), size)
-        self.sources[slot] = 1 << slot
-        return slot
-
-    def add_constant(self, value: Any) -> Slot:
-        slot = self.add(Step(), 0)
+    def add_constant(self, value: Constant) -> Slot:
+        slot = self.add(
+            Step.giving(value, "constant") if isinstance(value, Tensor) else Step("constant")
+        )
         self.constants[slot] = value
         return slot
+
+    def copy(self) -> Tape:
+        return Tape([*self.steps], {**self.constants}, [*self.sources], [*self.sizes])
+
+    def number(self, slot: Slot) -> float | None:
+        """Return the slot's value, if it is one constant number."""
+        value = self.constants.get(slot)
+        return None if value is None or self.steps[slot].shape else float(value)
+
+    def on_floats(self, step: Step) -> bool:
+        dtypes = [step.dtype, *(self.steps[slot].dtype for slot in step.inputs)]
+        return all(dtype is None or dtype.is_floating_point for dtype in dtypes)
 
     def upstream(self, outputs: Iterable[Slot], stop: Collection[Slot] = ()) -> set[Slot]:
         """Return the slots that ``outputs`` are computed from, looking no further than ``stop``."""
@@ -85,53 +105,15 @@ class Tape:
         mask = sum(1 << slot for slot in set(inputs))
         return [slot for slot in among if self.sources[slot] & mask]
 
-    def cost(self, slots: Iterable[Slot]) -> int:
-        """Return about how many additions ``slots`` take as long as, for one row and draw."""
-        steps = ((self.sizes[slot], self.steps[slot].function) for slot in slots)
-        return sum(size * getattr(function, "cost", 1) for size, function in steps)
-
     def reads(self, slots: Collection[Slot]) -> set[Slot]:
         """Return what computing ``slots`` needs from outside them."""
         return {read for slot in slots for read in self.steps[slot].inputs}.difference(slots)
 
-
-class Plan:
-    """Some of a tape's steps, ready to run. All results but ``keep`` are freed once used."""
-
-    def __init__(self, tape: Tape, slots: Iterable[Slot], keep: Collection[Slot]) -> None:
-        order = sorted(slot for slot in slots if tape.steps[slot].function)
-        last_reader = {read: slot for slot in order for read in tape.steps[slot].inputs}
-        freed: dict[Slot, list[Slot]] = {slot: [] for slot in order}
-        for slot in order:
-            if slot not in keep:
-                freed[last_reader.get(slot, slot)].append(slot)
-        readers = Counter(read for slot in order for read in tape.steps[slot].inputs)
-        spare: set[Slot] = set()  # new tensors that only one step reads
-        self._steps: list[tuple[Slot, Any, tuple[Slot, ...], list[Slot]]] = []
-        for slot in order:
-            step, function = tape.steps[slot], tape.steps[slot].function
-            for position, overwrite in step.overwriting.items():
-                read = step.inputs[position]
-                if read in spare and tape.sizes[read] == tape.sizes[slot]:
-                    function = partial(_in_place, overwrite, step.function)
-            is_new = step.overwriting or (function is identity and step.inputs[0] in spare)
-            if is_new and readers[slot] == 1 and slot not in keep:
-                spare.add(slot)
-            self._steps.append((slot, function, step.inputs, freed[slot]))
-
-    def __call__(self, known: Values, dtype: torch.dtype = torch.float64) -> Values:
-        """Return ``known`` with this plan's results added or replaced."""
-        values = dict(known)
-        with working_precision(dtype):
-            for slot, function, inputs, freed in self._steps:
-                values[slot] = function(*[values[read] for read in inputs])
-                for done in freed:
-                    del values[done]
-        return values
-
-
-def _in_place(overwrite: Callable[..., Any], function: Any, *inputs: Any) -> Any:
-    try:
-        return overwrite(*inputs)
-    except RuntimeError:  # the result varies along an axis that the spare input does not
-        return function(*inputs)
+    def __str__(self) -> str:
+        lines = []
+        for slot, step in enumerate(self.steps):
+            arguments = [f"%{read}" for read in step.inputs]
+            arguments += [f"{key}={value!r}" for key, value in step.options.items()]
+            arguments += [] if (number := self.number(slot)) is None else [repr(number)]
+            lines.append(f"%{slot}{list(step.shape) or ''} = {step.name}({', '.join(arguments)})")
+        return "\n".join(lines)

@@ -1,0 +1,114 @@
+"""Importance sampling of noise: some draws are sent where a rare event is, and weighted down."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ppshap.distributions.quantiles import normal_cdf
+
+
+@dataclass(frozen=True, eq=False)
+class Tilt:
+    """A Gaussian to draw the normal scores of some noise from, in place of the standard one.
+
+    Attributes:
+        scores: By name, the means and the standard deviations, ``(2, size)``.
+        trials: How many draws it takes to see whether anything happens there.
+        row: A row in which its event is rare, if one is known.
+        is_guess: Whether it may lead where the model was never meant to go.
+    """
+
+    scores: Mapping[Hashable, Tensor]
+    trials: int
+    row: int | None = None
+    is_guess: bool = True
+
+
+class Tilted(NamedTuple):
+    """Draws from a proposal: the noise by name, and each draw's tilt, or none, and weight."""
+
+    uniforms: dict[Hashable, Tensor]
+    components: Tensor
+    plain: Tensor
+    weights: Tensor
+
+
+class Proposal:
+    """A mixture of tilts. What is left of ``shares`` is plain noise, which bounds the weights."""
+
+    def __init__(self, tilts: Sequence[Tilt], shares: Tensor) -> None:
+        sizes: dict[Hashable, int] = {}
+        for name, scores in (item for tilt in tilts for item in tilt.scores.items()):
+            sizes[name] = max(sizes.get(name, 0), scores.shape[1])
+        self._columns = lay_out(sizes)
+        self.shares = torch.cat([shares, (1 - shares.sum(0, keepdim=True)).clamp(min=0)]).double()
+        self.means = torch.zeros(len(self.shares), sum(sizes.values()), dtype=torch.float64)
+        self.stds = torch.ones_like(self.means)
+        for i, tilt in enumerate(tilts):
+            for name, scores in tilt.scores.items():
+                at = slice(start := self._columns[name].start, start + scores.shape[1])
+                self.means[i, at], self.stds[i, at] = scores
+
+    def draw(self, choice: Tensor, plain: Callable[[Hashable, int], Tensor]) -> Tilted:
+        """Tilt ``plain`` noise, by the component that each draw's uniform ``choice`` picks."""
+        shares, means, stds = (x.to(choice.device) for x in (self.shares, self.means, self.stds))
+        components = torch.searchsorted(shares.cumsum(0)[:-1], choice.contiguous())
+        u = torch.cat([plain(name, at.stop - at.start) for name, at in self._columns.items()], 1)
+        z = means[components] + stds[components] * torch.special.ndtri(u)
+        weights = (-(log_ratio(z, means, stds) + shares.log()).logsumexp(1)).exp()
+        u = normal_cdf(z)
+        uniforms = {name: u[:, at] for name, at in self._columns.items()}
+        return Tilted(uniforms, components, components == len(shares) - 1, weights)
+
+
+def log_ratio(z: Tensor, means: Tensor, stds: Tensor) -> Tensor:
+    """Return each Gaussian's log density over the standard one's, ``(draws, Gaussians)``."""
+    precisions = stds**-2
+    offsets = (means.square() * precisions / 2 + stds.log()).sum(1)
+    return z.square() @ ((1 - precisions) / 2).T + z @ (means * precisions).T - offsets
+
+
+def lay_out[Name](sizes: Mapping[Name, int]) -> dict[Name, slice]:
+    """Return the columns that each name takes, side by side."""
+    ends = accumulate(sizes.values())
+    return {name: slice(end - n, end) for (name, n), end in zip(sizes.items(), ends, strict=True)}
+
+
+def combined(tilts: Iterable[Tilt], trials: int) -> Tilt:
+    """Return a tilt towards all these events at once."""
+    scores: dict[Hashable, Tensor] = {}
+    for name, own in (item for tilt in tilts for item in tilt.scores.items()):
+        other = scores.get(name, own)
+        scores[name] = torch.where(own[0].abs() > other[0].abs(), own, other)
+    return Tilt(scores, trials)
+
+
+# A draw far out in one tail shows its effect at once. Several tails coincide only now and then.
+_TAIL_MEAN, _TAIL_STD, _TAIL_TRIALS = 3.8, 0.8, 16
+_WIDE_STD, _WIDE_TRIALS = 2.2, 256
+_MOST_TAILS, _MOST_WIDENED = 64, 12
+
+
+def blind_tilts(sizes: Mapping[Hashable, int]) -> list[Tilt]:
+    """Return tilts for code that shows no thresholds: each tail alone, and all of them widened.
+
+    Args:
+        sizes: The noise, the most influential first.
+    """
+
+    def everywhere(size: int, std: float) -> Tensor:
+        return torch.tensor([[0.0], [std]], dtype=torch.float64).repeat(1, size)
+
+    tilts = []
+    for name, i in [(name, i) for name, size in sizes.items() for i in range(size)][:_MOST_TAILS]:
+        for mean in (-_TAIL_MEAN, _TAIL_MEAN):
+            scores = everywhere(sizes[name], 1.0)
+            scores[0, i], scores[1, i] = mean, _TAIL_STD
+            tilts.append(Tilt({name: scores}, _TAIL_TRIALS))
+    if 1 < sum(sizes.values()) <= _MOST_WIDENED:  # in more dimensions its weights would collapse
+        tilts.append(Tilt({k: everywhere(n, _WIDE_STD) for k, n in sizes.items()}, _WIDE_TRIALS))
+    return tilts

@@ -1,0 +1,156 @@
+"""Everything that some code can read, as a list that shows whether a run has changed it."""
+
+import dis
+import gc
+import io
+import pickle
+import random
+import weakref
+import zlib
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ppshap.obstacles import Line, is_users, module_of, package
+
+GENERATORS = (
+    np.random.Generator,
+    np.random.RandomState,
+    np.random.BitGenerator,
+    np.random.SeedSequence,
+    torch.Generator,
+)
+_ATOMS = (type(None), int, float, complex, str, bytes, np.generic)
+# Their objects keep books of their own, which no model computes with.
+_BOOKKEEPERS = frozenset(["logging", "ppshap", "pyro", "threading", "tqdm"])
+_REFLECTION = frozenset(["__dict__", "attrgetter", "getattr", "vars"])
+_IN_PLACE = frozenset(["+=", "-=", "*=", "/="])
+
+
+class Entry(NamedTuple):
+    """An object, what it holds apart from other objects, and the last line on the way to it."""
+
+    value: object
+    contents: Hashable
+    line: Line | None
+
+
+class State:
+    """What ``model``, and the user's code in ``frames``, can reach by the names that it reads."""
+
+    def __init__(self, model: object, frames: Sequence[FrameType]) -> None:
+        self._model, self._frames = model, frames
+        scopes = {frame.f_code: frame.f_globals for frame in frames}
+        self._names = {name: line for code in scopes for name, line in _names_read(code).items()}
+        self._scopes = scopes
+
+    @property
+    def literals(self) -> list[float]:
+        return [x for code in self._scopes for x in code.co_consts if isinstance(x, float)]
+
+    def entries(self) -> list[Entry]:
+        entries = [Entry(random, random.getstate(), None)]
+        seen, pending = set[int](), list(self._roots())
+        while pending:
+            value, line = pending.pop()
+            if isinstance(value, _ATOMS):
+                entries.append(Entry(value, value if value == value else "NaN", line))
+            elif id(value) not in seen and not isinstance(value, weakref.ref | FrameType):
+                seen.add(id(value))
+                entries.append(Entry(value, _contents(value), line))
+                pending += [(part, own or line) for part, own in self._parts(value)]
+        return entries
+
+    def _roots(self) -> Iterator[tuple[object, Line | None]]:
+        yield from ((root, None) for root in (np.random.get_bit_generator(), self._model))
+        for code, scope in self._scopes.items():
+            yield from _named(scope, _names_read(code))
+        for frame in self._frames:
+            code, variables = frame.f_code, frame.f_locals
+            closure = {name: variables.get(name) for name in code.co_freevars}
+            yield from _named(closure, _names_read(code))
+            # What the user's own code passes on, it has reached by one of these routes.
+            if not (frame.f_back and is_users(module_of(frame.f_back))):
+                arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+                yield from ((variables.get(name), None) for name in arguments)
+
+    def _parts(self, value: object) -> Iterator[tuple[object, Line | None]]:
+        kind, parts = type(value), list[object]()
+        if isinstance(value, ModuleType):
+            yield from _named(vars(value), self._names)
+        elif isinstance(value, type):
+            for cls in (cls for cls in value.__mro__ if is_users(cls.__module__)):
+                yield from _named(vars(cls), self._names)
+        elif isinstance(value, FunctionType):
+            yield from _named(vars(value), self._names)
+            parts = [value.__defaults__, value.__kwdefaults__]
+        elif isinstance(value, np.ndarray):
+            parts = list(value.flat) if value.dtype == object else []
+        elif isinstance(value, (Tensor, *GENERATORS)) or is_opaque(value):
+            return
+        elif is_users(kind.__module__) and self._goes_by_name(value):
+            attributes = vars(value)
+            yield from _named(attributes, self._names)
+            parts = [kind, *(x for name, x in attributes.items() if name.startswith("_"))]
+        elif isinstance(value, dict):
+            parts = [*value, *value.values(), *gc.get_referents(value)]
+        elif package(kind.__module__) not in _BOOKKEEPERS or isinstance(value, torch.nn.Module):
+            parts = gc.get_referents(value)
+        yield from ((part, None) for part in parts)
+
+    def _goes_by_name(self, value: object) -> bool:
+        is_container = isinstance(value, Mapping | Sequence | set | deque)
+        is_plain = hasattr(value, "__dict__") and not hasattr(value, "__slots__")
+        return is_plain and not is_container and _REFLECTION.isdisjoint(self._names)
+
+
+def is_opaque(value: object) -> bool:
+    """Say whether it is an iterator that does not show how far it has got."""
+    step = getattr(type(value), "__next__", None)
+    is_output = isinstance(value, io.IOBase) and (value.closed or value.writable())
+    return step is not None and not isinstance(step, FunctionType) and not is_output
+
+
+def _named(
+    scope: Mapping[str, object], names: Mapping[str, Line]
+) -> Iterable[tuple[object, Line | None]]:
+    return [(scope[name], line) for name, line in names.items() if name in scope]
+
+
+def _contents(value: object) -> Hashable:
+    if isinstance(value, GENERATORS):
+        return pickle.dumps(value)
+    if isinstance(value, Tensor) and type(value) in (Tensor, torch.nn.Parameter):
+        dense = value.detach().to_dense().cpu().resolve_conj().flatten().clone()
+        return zlib.crc32(dense.view(torch.uint8).numpy().data)
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return zlib.crc32(value.tobytes())
+    if isinstance(value, bytearray) or type(value).__module__ == "array":
+        return bytes(value)  # type: ignore[call-overload]
+    return type(value).__name__
+
+
+@lru_cache(4096)
+def _names_read(code: CodeType) -> dict[str, Line]:
+    """Return each name with its first line. A tally or a log that is only added to is not read."""
+    instructions = [own for own in dis.get_instructions(code) if own.positions]
+    starts = [(own.positions.lineno, own.positions.col_offset) for own in instructions]  # type: ignore[union-attr]
+    # The names on the left of `+=` or `.append` begin where that operation does.
+    additions = {
+        start
+        for own, start in zip(instructions, starts, strict=True)
+        if (own.opname == "BINARY_OP" and own.argrepr in _IN_PLACE)
+        or (own.opname == "LOAD_ATTR" and own.argval == "append")
+    }
+    names: dict[str, Line] = {}
+    for own, (number, column) in zip(instructions, starts, strict=True):
+        is_read = own.opname.startswith(("LOAD", "IMPORT")) and isinstance(own.argval, str)
+        if is_read and (column is None or (number, column) not in additions):
+            names.setdefault(own.argval, Line(code.co_filename, number or code.co_firstlineno))
+    return names

@@ -1,0 +1,1 @@
+"""Finding the rare events of a recorded program, from its thresholds."""

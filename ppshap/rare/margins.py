@@ -1,0 +1,188 @@
+"""How near each draw comes to each of a tape's events.
+
+An event is one side of a threshold, or a combination of those. Its margin is positive where it
+happens, and otherwise rises towards zero as it comes nearer, so that a search can climb it.
+"""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ppshap.tapes.executor import run_what_can
+from ppshap.tapes.tape import Slot, Step, Tape, Values
+
+_COMPARISONS = frozenset(["eq", "ge", "gt", "le", "lt", "ne"])
+_KINKS_AT_ZERO = frozenset(["elu", "heaviside", "leaky_relu", "relu", "sign"])
+_BOUNDS = frozenset(["clamp", "clamp_max", "clamp_min", "maximum", "minimum"])
+_COUNTS = frozenset(["binomial_quantile", "negative_binomial_quantile", "poisson_quantile"])
+_S_CURVES = frozenset(["erf", "erfc", "sigmoid", "tanh"])
+_RAMPS = frozenset(["gelu", "silu", "softplus"])
+_THRESHOLDS = _COMPARISONS | _KINKS_AT_ZERO | _BOUNDS | _COUNTS | _S_CURVES | _RAMPS
+_FLAT_BEYOND = 3.0  # where those curves have all but levelled off
+
+_AND = frozenset(["addcmul", "bitwise_and", "logical_and", "mul"])
+_OR = frozenset(["add", "bitwise_or", "logical_or"])
+_ALL, _ANY = frozenset(["all", "amin", "min", "prod"]), frozenset(["amax", "any", "max", "sum"])
+_SAME_EVENT = frozenset(["bitwise_not", "cast", "copy", "div", "logical_not", "neg"])
+_REARRANGING = frozenset(["cat", "stack", "view"])
+
+_STAIRCASES = frozenset(["ceil", "floor", "floor_divide", "fmod", "remainder", "round", "trunc"])
+_SMOOTH_CALLS = _REARRANGING.union(
+    "__matmul__ cumsum dot linear log_softmax logsumexp matmul mean prod softmax sum".split()  # noqa: SIM905
+)
+_FAR = 10.0  # the margin of what no noise can change
+_TINY = 1e-300
+
+
+def has_thresholds(tape: Tape, slots: Collection[Slot]) -> bool:
+    return any(tape.steps[slot].name in _THRESHOLDS for slot in slots)
+
+
+def hides_thresholds(tape: Tape, slots: Collection[Slot]) -> bool:
+    """Say whether any of these steps may jump in a way that has no margin."""
+
+    def hides(step: Step) -> bool:
+        truncates = step.op == "cast" and _is_float(tape.steps[step.inputs[0]]) > _is_float(step)
+        is_unknown = step.op == "call" and step.name not in _SMOOTH_CALLS
+        return truncates or is_unknown or step.op in _STAIRCASES
+
+    return any(hides(tape.steps[slot]) for slot in slots)
+
+
+def _is_float(step: Step) -> bool:
+    return step.dtype is None or step.dtype.is_floating_point
+
+
+class _Finding(NamedTuple):
+    """What a step shows: how far its value is from turning zero or non-zero, and its events."""
+
+    distance: Tensor | None = None
+    events: tuple[Tensor, ...] = ()
+
+
+class Margins:
+    """Maps the values of ``slots`` to the margins of their events. The first call fixes the units.
+
+    Attributes:
+        slots: The step of each event.
+    """
+
+    def __init__(self, tape: Tape, slots: Collection[Slot]) -> None:
+        self._tape, self._order = tape, sorted(slots)
+        self._units: dict[tuple[Slot, int], Tensor] = {}
+        self._values: Values = {}
+        self._nonzero: dict[Slot, Tensor] = {}  # the margin of the event that a slot is not zero
+        self.slots: list[Slot] = []
+
+    def __call__(self, values: Values, lead: tuple[int, int]) -> Tensor:
+        """Return ``(rows, draws, events)``."""
+        self._values, self._nonzero, self.slots = values, {}, []
+        parts = [torch.zeros(*lead, 0)]
+        for slot in self._order:
+            step = self._tape.steps[slot]
+            follows = not self._nonzero.keys().isdisjoint(step.inputs)
+            if not (slot in values and step.dtype and (follows or step.name in _THRESHOLDS)):
+                continue
+            rule = self._of_threshold if step.name in _THRESHOLDS else self._of_logic
+            distance, events = rule(slot, step)
+            if distance is not None:
+                self._nonzero[slot] = _signed(distance, values[slot] != 0)
+            for event in events:
+                parts.append(event.reshape(*event.shape[:2], -1).expand(*lead, -1))
+                self.slots += [slot] * parts[-1].shape[2]
+        return torch.cat(parts, 2).nan_to_num_(-torch.inf)
+
+    def _of_threshold(self, slot: Slot, step: Step) -> _Finding:
+        x, *others = (self._values[read] for read in step.inputs)
+        if step.op in _S_CURVES | _RAMPS:
+            x = x * step.options.get("beta", 1)
+            sides = (x,) if step.op in _RAMPS else (x, -x)
+            return _Finding(events=tuple(self._in_units(_FLAT_BEYOND + s, slot) for s in sides))
+        if step.op in _COUNTS:  # its first input is the uniform noise
+            return _either_side(self._in_units(1 - x, slot), self._values[slot] != 0)
+        bounds = [0.0] if step.op in _KINKS_AT_ZERO else [b for b in others if b is not None]
+        gaps = [self._in_units(_gap(x, bound), slot, i) for i, bound in enumerate(bounds)]
+        if step.op not in _COMPARISONS:
+            is_hinge = step.op == "relu" or self._tape.number(step.inputs[-1]) == 0
+            is_hinge = is_hinge or (step.op == "clamp" and self._tape.number(step.inputs[1]) == 0)
+            return _Finding(gaps[0] if is_hinge else None, (*gaps, *(-gap for gap in gaps)))
+        # A count or an indicator, compared with 0 or 1, is as near to changing as it is itself.
+        level = self._tape.number(step.inputs[1])
+        is_switch = level is not None and 0 <= level <= 1
+        gap = self._nonzero.get(step.inputs[0], gaps[0]) if is_switch else gaps[0]
+        return _either_side(gap, self._values[slot])
+
+    def _of_logic(self, slot: Slot, step: Step) -> _Finding:
+        name, inputs, known = step.name, step.inputs, self._nonzero
+        if name in _SAME_EVENT or (name == "sub" and self._tape.number(inputs[0]) == 1):
+            return _Finding(known.get(inputs[name == "sub"]))
+        if name == "switch":
+            return _Finding(known.get(inputs[-1]))
+        if name in _REARRANGING:
+            moved = {read: self._margin(read) for read in inputs}
+            run_what_can(self._tape, [slot], moved)
+            return _Finding(moved.get(slot))
+        if name == "where":
+            chosen, first, second = map(self._margin, inputs)
+            cases = [_all(_side_by_side(pair)) for pair in ([chosen, first], [-chosen, second])]
+            return _either_side(-_all(-_side_by_side(cases)), self._values[slot] != 0)
+        if name in _ALL | _ANY:
+            return self._of_reduction(slot, step)
+        margins = [known[read] for read in inputs[name == "addcmul" :] if read in known]
+        if name == "addcmul" and len(margins) == 2:  # the event is its product's
+            return _Finding(events=(_all(_side_by_side(margins)),))
+        if name in _AND - {"addcmul"} and len(margins) == 1:
+            return _Finding(margins[0])
+        if name in _AND | _OR and len(margins) == 2:
+            sign = 1 if name in _AND else -1
+            return _either_side(_all(sign * _side_by_side(margins)), self._values[slot] != 0)
+        return _Finding()
+
+    def _of_reduction(self, slot: Slot, step: Step) -> _Finding:
+        margins, (_, *axes) = self._nonzero.get(step.inputs[0]), step.options["args"]
+        if margins is None or margins.dim() == 2 or (step.shape and axes != [-1]):
+            return _Finding()
+        margins = margins.reshape(*margins.shape[:2], *step.shape, -1)
+        sign = 1 if step.name in _ALL else -1
+        distance, events = _either_side(_all(sign * margins), self._values[slot] != 0)
+        if step.name == "sum" and self._tape.steps[step.inputs[0]].op == "lt":
+            # A class is drawn by counting the thresholds passed, so each lies between two.
+            events += (margins[..., :-1].minimum(-margins[..., 1:]),)
+        return _Finding(distance, events)
+
+    def _margin(self, slot: Slot) -> Tensor:
+        if slot in self._nonzero:
+            return self._nonzero[slot]
+        return torch.where(torch.as_tensor(self._values[slot]) != 0, _FAR, -_FAR).double()
+
+    def _in_units(self, gap: Tensor, slot: Slot, which: int = 0) -> Tensor:
+        if (slot, which) not in self._units:
+            spread = (gap - gap[:1, :1]).abs().flatten(0, 1).nanmean(0)
+            self._units[slot, which] = torch.where((spread > 0) & spread.isfinite(), spread, 1.0)
+        return gap / self._units[slot, which]
+
+
+def _gap(a: Tensor | float, b: Tensor | float) -> Tensor:
+    first, second = (torch.as_tensor(x, dtype=torch.float64) for x in (a, b))
+    return first - second
+
+
+def _signed(distance: Tensor, happens: Tensor) -> Tensor:
+    size = distance.abs() + _TINY
+    return torch.where(happens.bool(), size, -size)
+
+
+def _either_side(distance: Tensor, happens: Tensor) -> _Finding:
+    margin = _signed(distance, happens)
+    return _Finding(distance, (margin, -margin))
+
+
+def _side_by_side(margins: list[Tensor]) -> Tensor:
+    return torch.stack(torch.broadcast_tensors(*margins), -1)
+
+
+def _all(margins: Tensor) -> Tensor:
+    """Return the margin of all the events along the last axis. Each that is missing counts."""
+    return margins.clamp(max=0).sum(-1) + margins.amin(-1).clamp(min=0)

@@ -1,0 +1,188 @@
+"""Where in a recorded program's noise its rare events are."""
+
+from collections.abc import Hashable
+from contextlib import suppress
+from itertools import combinations
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ppshap.distributions.quantiles import normal_cdf
+from ppshap.noise import seeded_generator
+from ppshap.programs.circuit import Circuit
+from ppshap.programs.simulator import Simulator
+from ppshap.programs.trace import read_nothing
+from ppshap.proposal import Tilt, blind_tilts, combined, lay_out
+from ppshap.rare.margins import Margins, has_thresholds, hides_thresholds
+from ppshap.rare.search import Found, search
+from ppshap.tapes.executor import run_what_can
+from ppshap.tapes.tape import Slot
+
+_PILOT_ROWS, _PILOT_DRAWS = 16, 256
+_NATURAL = -1  # in place of a row: no feature is held
+# The first draws of any sampling meet a commoner event dozens of times. Uncommon ones may be rare
+# together.
+_RARE, _UNCOMMON = 0.02, 0.15
+_AT_ONCE, _MOST_SEARCHES, _MOST_FAILURES = 16, 512, 32
+_MOST_COMBINED, _MOST_IN_PAIRS = 5, 10
+_TRIALS, _SIGHTINGS = 64, 8  # the least draws to try a tilt with, and of its event among them
+_CERTAIN_DEPTH = 5.0  # in standard deviations; a model may well be undefined further out
+_DEEPEST_BRANCH = 6
+_MEMORY = 2**24  # numbers in one replay
+
+
+def find_suspects(circuit: Circuit, simulator: Simulator, opaque: bool) -> list[Tilt]:
+    """Return a tilt for each rare event that the outputs depend on.
+
+    Args:
+        opaque: Whether code that is not on the tape may have thresholds too.
+    """
+    needed = circuit.tape.upstream(circuit.outputs)
+    is_blind = opaque or hides_thresholds(circuit.tape, needed)
+    rare, uncommon = _events(circuit, simulator, needed)
+    return blind_tilts(circuit.noise_sizes(needed)) * is_blind + rare + _together(rare + uncommon)
+
+
+def follow_branches(circuit: Circuit, simulator: Simulator) -> list[Tilt]:
+    """Do the same for a program that branches. One event may lead it to the sites of the next."""
+    known, tilts = set[Hashable](), []
+    for _ in range(_DEEPEST_BRANCH):
+        if circuit.noise.keys() <= known:
+            break
+        everything = set(range(len(circuit.tape.steps)))  # unseen, any may bear on the target
+        sizes = {k: n for k, n in circuit.noise_sizes(everything).items() if k not in known}
+        rare, uncommon = _events(circuit, simulator, everything)
+        tilts += blind_tilts(sizes) + rare + _together(rare + uncommon)
+        known |= circuit.noise.keys()
+        with suppress(Exception):  # the model need not survive all of them at once
+            if rare + uncommon:
+                circuit = simulator.record(
+                    read_nothing, _Centre(combined(rare + uncommon, 0))
+                ).circuit([])
+    return tilts
+
+
+class _Centre(NamedTuple):
+    """The noise in the middle of a tilt."""
+
+    tilt: Tilt
+
+    def uniform(self, name: Hashable, size: int) -> Tensor:
+        means = self.tilt.scores.get(name, torch.zeros(1, 0))[0, :size].double()
+        return normal_cdf(pad(means, (0, size - len(means))))[None]
+
+
+def _events(
+    circuit: Circuit, simulator: Simulator, needed: set[Slot]
+) -> tuple[list[Tilt], list[Tilt]]:
+    if has_thresholds(circuit.tape, needed) and circuit.noise_sizes(needed):
+        return _Scout(circuit, simulator, needed).tilts()
+    return [], []
+
+
+class _Scout:
+    """Replays a circuit on normal scores, with random coalitions of a few rows."""
+
+    def __init__(self, circuit: Circuit, simulator: Simulator, needed: set[Slot]) -> None:
+        self._circuit, self._simulator, self._needed = circuit, simulator, needed
+        self._columns = lay_out(sizes := circuit.noise_sizes(needed))
+        self._margins, self._generator = Margins(circuit.tape, needed), seeded_generator()
+        count = min(len(simulator.index), _PILOT_ROWS)
+        rows = torch.linspace(0, len(simulator.index) - 1, count).long()
+        rows = torch.cat([torch.tensor([_NATURAL]), rows])
+        z = torch.randn(1, _PILOT_DRAWS, sum(sizes.values()), generator=self._generator).double()
+        margins = self._replay(z, rows)
+        # An event is sought where it is rare, but comes nearest.
+        shares, nearest = (margins > 0).double().mean(1), margins.amax(1)
+        self._shares = shares.amin(0)
+        limit = torch.where(self._shares < _RARE, _RARE, _UNCOMMON)
+        nearest = nearest.where((shares < limit) & (nearest > margins.amin(1)), -torch.inf)
+        self._nearness, best = nearest.max(0)
+        self._rows = rows[best]
+
+    def tilts(self) -> tuple[list[Tilt], list[Tilt]]:
+        """Return the tilts of the rare events, and of the uncommon ones."""
+        pending = self._nearness > -torch.inf
+        found: dict[int, Tilt] = {}
+        searches = failures = 0
+        while pending.any() and searches < _MOST_SEARCHES and failures < _MOST_FAILURES:
+            events = self._next(pending)
+            results = search(
+                lambda z, which: self._replay(z, self._rows[which]),
+                events,
+                torch.stack([self._dimensions(event) for event in events.tolist()]),
+                self._generator,
+            )
+            covered = torch.zeros_like(pending)
+            for event, result in results.items():
+                if not covered[event]:
+                    found[event] = self._tilt(result, int(self._rows[event]))
+                    covered |= result.companions
+            pending &= ~covered.index_fill(0, events, True)
+            searches, failures = searches + len(events), failures + len(events) - len(results)
+        rare = [tilt for e, tilt in found.items() if tilt.scores and self._shares[e] < _RARE]
+        return rare, [tilt for tilt in found.values() if tilt.scores and tilt not in rare]
+
+    def _next(self, pending: Tensor) -> Tensor:
+        """Return the rare events that come nearest, and then the uncommon ones."""
+        (events,) = pending.nonzero(as_tuple=True)
+        events = events[self._nearness[events].argsort(descending=True, stable=True)]
+        return events[(self._shares[events] >= _RARE).long().argsort(stable=True)][:_AT_ONCE]
+
+    def _dimensions(self, event: int) -> Tensor:
+        sources = self._circuit.tape.sources[self._margins.slots[event]]
+        return torch.tensor(
+            [
+                bool(sources >> self._circuit.noise[name][0] & 1)
+                for name, at in self._columns.items()
+                for _ in range(at.start, at.stop)
+            ]
+        )
+
+    def _tilt(self, found: Found, row: int) -> Tilt:
+        scores = torch.stack(gaussian := found.gaussian)
+        moved = (gaussian.means != 0) | (gaussian.stds != 1)
+        return Tilt(
+            {name: scores[:, at] for name, at in self._columns.items() if moved[at].any()},
+            max(_TRIALS, round(_SIGHTINGS / found.share)),
+            None if row == _NATURAL else row,
+            is_guess=bool(gaussian.means.norm() > _CERTAIN_DEPTH),
+        )
+
+    def _replay(self, z: Tensor, rows: Tensor) -> Tensor:
+        """Map ``(rows, draws, dimensions)`` to margins. One row of scores serves for all."""
+        size = len(rows) * sum(self._circuit.tape.sizes[slot] for slot in self._needed)
+        parts = z.split(max(16, _MEMORY // size), 1)
+        return torch.cat([self._replay_part(part, rows) for part in parts], 1)
+
+    def _replay_part(self, z: Tensor, rows: Tensor) -> Tensor:
+        circuit, simulator, draws = self._circuit, self._simulator, z.shape[1]
+        values, u = dict(circuit.tape.constants), normal_cdf(z)
+        for name, at in self._columns.items():
+            slot, shape = circuit.noise[name]
+            values[slot] = u[..., at].reshape(*u.shape[:2], *shape)
+        for name, slot in circuit.parameters.items():
+            values[slot] = simulator.draws[name][None, torch.arange(draws) % simulator.draw_count]
+        share, *arrivals = torch.rand(1 + len(circuit.switches), draws, generator=self._generator)
+        for (name, switch), arrival in zip(circuit.switches.items(), arrivals, strict=True):
+            values[switch.mask] = (arrival < share) & (rows != _NATURAL)[:, None]
+            values[switch.held] = simulator.held[name][rows, None]
+        run_what_can(circuit.tape, self._needed, values)
+        return self._margins(values, (len(rows), draws))
+
+
+def _together(tilts: list[Tilt]) -> list[Tilt]:
+    """Return tilts towards several events at once, which no step may combine in plain sight."""
+    if len(tilts) > _MOST_IN_PAIRS:
+        return []
+    sizes = range(2, len(tilts) + 1) if len(tilts) <= _MOST_COMBINED else (2, len(tilts))
+    joint = [combined(some, _TRIALS) for size in sizes for some in combinations(tilts, size)]
+    distinct = {_direction(tilt): tilt for tilt in joint}
+    known = set(map(_direction, tilts))
+    return [tilt for direction, tilt in distinct.items() if direction not in known]
+
+
+def _direction(tilt: Tilt) -> frozenset[object]:
+    return frozenset((name, *own[0].round().tolist()) for name, own in tilt.scores.items())
