@@ -174,6 +174,24 @@ def test_shap_and_shapiq_draw_the_exports():
     assert values.plot_waterfall(feature_names=["X1", "X2"], show=False) is not None
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_shap_draws_a_mean_that_lies_outside_its_interval():
+    noise = dict.fromkeys("aby", 1.0)
+    models = [LinearSEM({("a", "y"): w, ("b", "y"): -w}, noise) for w in (1.0, 5.0, 9.0)]
+    rows = pd.DataFrame({"a": [1.0, -1.0, 2.0], "b": [1.0, 3.0, -2.0]})
+    e = explain(Candidates(models, [0.97, 0.02, 0.01]), rows, target="y")
+    theirs = e.to_shap()
+    np.testing.assert_allclose(np.array(e.interval())[:, 0], [[1, -1], [1, -1]])
+    np.testing.assert_allclose(theirs.lower_bounds[0], [1, -1.16])
+    np.testing.assert_allclose(theirs.upper_bounds[0], [1.16, -1])
+    for plot in ("waterfall", "bar", "force"):
+        getattr(shap.plots, plot)(theirs[0], show=False)
+        plt.close("all")
+    for plot in ("bar", "beeswarm", "violin", "heatmap", "scatter"):
+        getattr(shap.plots, plot)(theirs, show=False)
+        plt.close("all")
+
+
 def test_results_and_candidates_survive_a_pickle():
     table = linear_rows(paper.CHAIN, 200)
     models = pickle.loads(pickle.dumps(ppshap.fit(nx.path_graph(list(table)), table.abs())))

@@ -10,7 +10,11 @@ if TYPE_CHECKING:
 
 
 def to_shap(e: Explanation, prob: float) -> Any:
-    lower, upper = e.interval(prob) if len(e.model_weights) > 1 else (None, None)
+    lower = upper = None
+    if len(e.model_weights) > 1:
+        # A mean can lie outside its quantiles, but shap draws bounds as distances from it.
+        lower, upper = e.interval(prob)
+        lower, upper = np.minimum(lower, e.values), np.maximum(upper, e.values)
     # Its plots write to their input, and take no tuple or array as a feature's value.
     flat = e.data.dtype != object or all(np.isscalar(cell) for cell in e.data.flat)
     data = e.data.copy() if flat else np.frompyfunc(_scalar, 1, 1)(e.data)
