@@ -73,7 +73,7 @@ def test_results_do_not_depend_on_the_workers():
         assert_same(explain(model, rows, **options), explain(model, rows, n_jobs=2, **options))
 
 
-@pytest.mark.parametrize("backend", ["loky", "threading"])
+@pytest.mark.parametrize("backend", ["loky", "threading", "multiprocessing", "sequential"])
 def test_trained_parameters_reach_the_workers(backend, slope_of_5):
     with joblib.parallel_config(backend=backend):
         e = slow(n_jobs=2)
@@ -98,6 +98,15 @@ def test_a_dask_cluster_gives_the_same_and_survives_a_lost_worker(processes, slo
     assert (tmp_path / "died").exists() == processes
 
 
+def test_a_backend_that_cannot_stream_gives_the_same(slope_of_5):
+    class AllAtOnce(joblib.parallel.ThreadingBackend):
+        supports_return_generator = False
+
+    with joblib.parallel_config(backend=AllAtOnce()):
+        e = slow(n_jobs=2)
+    assert_same(e, slow())
+
+
 def dying_once(mark):
     caller = os.getpid()
 
@@ -110,8 +119,10 @@ def dying_once(mark):
     return model
 
 
-def test_a_killed_worker_loses_nothing(slope_of_5, tmp_path):
-    assert_same(slow(dying_once(tmp_path / "died"), n_jobs=2), slow())
+@pytest.mark.parametrize("backend", ["loky", "multiprocessing"])
+def test_a_killed_worker_loses_nothing(backend, slope_of_5, tmp_path):
+    with joblib.parallel_config(backend=backend):
+        assert_same(slow(dying_once(tmp_path / "died"), n_jobs=2), slow())
     assert (tmp_path / "died").exists()
 
 
