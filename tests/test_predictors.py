@@ -1,5 +1,7 @@
 """Estimators as targets."""
 
+import functools
+
 import lightgbm
 import networkx as nx
 import numpy as np
@@ -9,11 +11,24 @@ import pyro.distributions as dist
 import pytest
 import torch
 import xgboost
-from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor, Ridge
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import (
+    LinearRegression,
+    LogisticRegression,
+    PoissonRegressor,
+    RANSACRegressor,
+    Ridge,
+)
+from sklearn.model_selection import GridSearchCV
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import ClassifierChain, MultiOutputClassifier
+from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
 from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from ppshap import Background, LinearSEM, explain, fit
 from tests.generate import as_program
@@ -153,3 +168,214 @@ def test_a_float32_networks_rounding_is_not_taken_for_noise():
     e = explain(model, rows, target=rounded)
     assert len(set(e.num_samples)) > 1 and not e.full_stderr.any()
     np.testing.assert_allclose(e.full_values, rows.a * rows.b, rtol=1e-6)
+
+
+def against_background(target, row=ROW[["b", "wind speed"]], **options):
+    return explain(Background(X), row, target=target, payoff="marginal", **options)
+
+
+TREES = lightgbm.LGBMRegressor(**QUIET).fit(X, Y)
+UNNAMED = lightgbm.LGBMRegressor(**QUIET).fit(X.to_numpy(), Y)
+
+
+class Holder:
+    def __init__(self, model):
+        self.models = {"best": model}
+
+    def __call__(self, table):
+        return self.models["best"].predict(table)
+
+
+WRAPPERS = [
+    lambda f: functools.partial(f.predict, raw_score=True),
+    lambda f: functools.partial(functools.partial(f.predict, raw_score=True), num_iteration=5),
+    lambda f: functools.partial(type(f).predict, f),
+    lambda f: functools.wraps(f.predict)(lambda x: f.predict(x)),
+    lambda f: lambda x: f.booster_.predict(x),
+    lambda f: make_pipeline("passthrough", f),
+    Holder,
+    lambda f: Holder(f).__call__,
+]
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS)
+def test_a_wrapped_estimator_gets_its_columns_in_the_fitted_order(wrap):
+    assert_values(against_background(wrap(TREES)), marginal(TREES.predict))
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS)
+def test_a_wrapped_estimator_that_knows_no_names_needs_features(wrap):
+    for row in (ROW[["b", "wind speed"]], {"b": 1, "wind speed": 1}):
+        with pytest.raises(ValueError, match="by position"):
+            against_background(wrap(UNNAMED), row)
+    assert_values(against_background(wrap(UNNAMED), features=list(X)), marginal(TREES.predict))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda f: GridSearchCV(f, {}, cv=2),
+        TransformedTargetRegressor,
+        lambda f: CalibratedClassifierCV(make_pipeline(None, LogisticRegression()), cv=2),
+    ],
+)
+def test_a_meta_estimator_is_as_its_first_real_step(wrap):
+    estimator = wrap(make_pipeline("passthrough", lightgbm.LGBMRegressor(**QUIET)))
+    classifies = hasattr(estimator, "predict_proba")
+    y = Y > 1 if classifies else Y
+    with pytest.raises(ValueError, match="by position"):
+        against_background(estimator.fit(X.to_numpy(), y))
+    estimator.fit(X, y)
+    truth = marginal(estimator.predict_proba)[:, 1] if classifies else marginal(estimator.predict)
+    assert_values(against_background(estimator), truth)
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_functions_that_order_their_columns_are_left_alone():
+    for function in (
+        lambda x: UNNAMED.predict(x[list(X)].to_numpy()),
+        lambda x: TREES.predict(x[list(X)].to_numpy()),
+        lambda x: TREES.predict(x.iloc[:, ::-1]),
+    ):
+        assert_values(against_background(function), marginal(TREES.predict))
+    assert_values(
+        against_background(lambda x: x.to_numpy() @ [1, 0]), marginal(lambda x: x.b.values)
+    )
+
+
+def test_an_order_that_cannot_be_put_right_is_refused():
+    other = lightgbm.LGBMRegressor(**QUIET).fit(X.iloc[:, ::-1], Y)
+    for function in (
+        lambda x: TREES.predict(x.to_numpy()),
+        lambda x: TREES.predict(x) - other.predict(x),
+    ):
+        with pytest.raises(ValueError, match="Select them by name"):
+            against_background(function)
+
+
+LABELS = np.column_stack([X.b < 0.5, X["wind speed"] > 0]).astype(int)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("labels", [LABELS, np.column_stack([X.b > 0, X.b <= 0]).astype(int)])
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        OneVsRestClassifier(LogisticRegression()),
+        OneVsRestClassifier(DecisionTreeClassifier(random_state=0)),
+        ClassifierChain(LogisticRegression()),
+        MLPClassifier([4], max_iter=20, random_state=0),
+        xgboost.XGBClassifier(**QUIET),
+    ],
+)
+def test_two_labels_are_two_outputs(estimator, labels):
+    e = against_background(estimator.fit(X, labels))
+    assert e.output_names == [0, 1]
+    np.testing.assert_allclose(e.values[0], marginal(estimator.predict_proba), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [MultiOutputClassifier(LogisticRegression()), RandomForestClassifier(3, random_state=0)],
+)
+def test_the_outputs_of_a_classifier_lie_side_by_side(estimator):
+    def joined(table):
+        return np.hstack(estimator.predict_proba(table))
+
+    e = against_background(estimator.fit(X, LABELS), pd.concat([ROW[["b", "wind speed"]]] * 2))
+    assert_values(e[0], marginal(joined)[:, [1, 3]])
+    e = against_background(estimator.fit(X, np.c_[LABELS[:, 0], 5 + np.digitize(Y, [0, 2])]))
+    assert e.output_names == [(0, 1), (1, 5), (1, 6), (1, 7)]
+    assert_values(e, marginal(joined)[:, 1:])
+
+
+def test_a_classifier_of_one_class_is_refused():
+    with pytest.raises(ValueError, match="the one class 0"):
+        against_background(DecisionTreeClassifier().fit(X, np.zeros(len(X), int)))
+
+
+def bent_lines():
+    """Yield predictors that look affine from afar, with their functions."""
+
+    def bend(line):
+        return line + 3 * np.cos(line)
+
+    class Bent(LinearRegression):
+        __module__ = LinearRegression.__module__
+
+        def predict(self, table):
+            return bend(super().predict(table))
+
+    tree = DecisionTreeRegressor(max_depth=3, random_state=0)
+    robust = RANSACRegressor(tree, min_samples=100, random_state=0).fit(X, Y)
+    line, patched = (LinearRegression().fit(X, Y) for _ in range(2))
+    patched.predict = functools.wraps(patched.predict)(lambda x: bend(line.predict(x)))
+    for estimator in (robust, Bent().fit(X, Y), patched):
+        yield estimator, estimator.predict
+    yield patched.predict, patched.predict
+    layer = linear_layer()
+    layer.register_forward_hook(lambda _, __, line: line + 3 * line.cos())
+    yield layer, lambda x: layer(torch.tensor(x.to_numpy())).detach().numpy()[:, 0]
+
+
+def test_what_only_looks_affine_is_sampled():
+    model = LinearSEM({}, dict.fromkeys(X, 1.0))
+    draws = pd.DataFrame(np.random.default_rng(1).normal(size=(400_000, 2)), columns=list(X))
+    for target, predict in bent_lines():
+        e = explain(model, ROW, target=target, features=list(X), tolerance=0.05)
+        natural = predict(draws)
+        error = np.hypot(e.base_stderr, natural.std() / len(draws) ** 0.5)
+        assert e.stderr.all() and abs(e.base_values - natural.mean()) < 4 * error
+
+
+def test_a_line_inside_plain_wrappers_is_exact():
+    search = GridSearchCV(make_pipeline("passthrough", Ridge()), {}, cv=2).fit(X, Y)
+    for target in (RANSACRegressor(random_state=0).fit(X, Y), search):
+        e = explain(MODEL, ROW, target=target)
+        assert not e.stderr.any()
+        mean = pd.DataFrame({"wind speed": [0.0], "b": [0.3]})
+        np.testing.assert_allclose(e.base_values, target.predict(mean))
+
+
+class Frozen(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("count", torch.tensor(1))
+        self.register_buffer("weights", torch.tensor([1.0, -2.0], dtype=torch.float32))
+
+    def forward(self, inputs, scale=1.0):
+        return scale * (inputs @ self.weights).tanh()
+
+
+def exported(module, rows=4, **limits):
+    shapes = ({0: torch.export.Dim("rows", **limits)},) if limits else None
+    example = torch.ones(rows, 2, dtype=torch.float32)
+    return torch.export.export(module, (example,), dynamic_shapes=shapes).module()
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        Frozen,
+        lambda: Frozen().forward,
+        lambda: functools.partial(Frozen(), scale=1.0),
+        lambda: exported(Frozen(), rows=1),
+        lambda: exported(Frozen(), rows=7),
+        lambda: exported(Frozen(), min=1),
+        lambda: torch.nn.Sequential(exported(Frozen()), torch.nn.Dropout()),
+        lambda: exported(Frozen(), min=3, max=64),
+        lambda: exported(torch.nn.Sequential(Frozen(), torch.nn.Dropout()).eval()),
+    ],
+)
+def test_modules_of_all_kinds_take_tensors_in_the_order_of_features(build):
+    module, truth = build(), marginal(lambda x: np.tanh(x.to_numpy() @ [1, -2]))
+    with pytest.raises(ValueError, match="by position"):
+        against_background(module)
+    e = against_background(module, features=list(X))
+    np.testing.assert_allclose(e.values[0], truth, atol=1e-6)
+
+
+@pytest.mark.parametrize("layer", [torch.nn.Dropout(), torch.nn.BatchNorm1d(2).float()])
+def test_a_module_exported_in_training_mode_is_refused(layer):
+    with pytest.raises(ValueError, match="exported in training mode"):
+        against_background(exported(torch.nn.Sequential(layer, Frozen())), features=list(X))

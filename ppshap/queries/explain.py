@@ -135,6 +135,7 @@ def _predictors_features(adapter: Adapter, rows: Any, features: Any) -> Any:
     """Return the features in the predictor's order. One that knows their names decides it."""
     if adapter.by_position and features is None:
         raise ValueError(f"{adapter.name} takes columns by position. Give their order as features.")
+    adapter.order_is_stated = features is not None
     names = adapter.names([str(label) for label in getattr(rows, "keys", list)()])
     if names and features is not None and set(names) != set(map(str, features)):
         raise ValueError(
