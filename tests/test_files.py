@@ -5,7 +5,7 @@ import random
 import networkx as nx
 import pytest
 
-from ppshap import read_graph
+from ppshap import Candidates, LinearSEM, read_graph
 
 EDGES = {("rain", "wet grass"), ("rain", "p44/42"), ("wet grass", "p44/42")}
 FILES = {
@@ -51,7 +51,7 @@ FILES = {
     "edges": "Cause,Effect,Score\nrain,wet grass,1\nrain,p44/42,0.5\nwet grass,p44/42,1\n",
     "bnlearn": '"","to","from"\n1,"wet grass","rain"\n2,"p44/42","rain"\n3,"p44/42","wet grass"\n',
     "no header": "rain,wet grass\nrain,p44/42\nwet grass,p44/42\n",
-    "matrix": ",rain,wet grass,p44/42\nwet grass,0,0,1\nrain,0,1,-2\np44/42,0,0,0\n",
+    "matrix": "cause\\effect,rain,wet grass,p44/42\nwet grass,0,0,1\nrain,0,1,-2\np44/42,0,0,0\n",
     "matrix from R": "rain,wet grass,p44/42\nrain,,TRUE,TRUE\nwet grass,,,TRUE\np44/42,,,\n",
 }
 TABLES = ["edges", "bnlearn", "no header", "matrix", "matrix from R"]
@@ -59,9 +59,9 @@ TABLES = ["edges", "bnlearn", "no header", "matrix", "matrix from R"]
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, encoding="utf-8"):
+    def read(text, encoding="utf-8", **options):
         (path := tmp_path / "graph.txt").write_bytes(text.encode(encoding))
-        return read_graph(path)
+        return read_graph(path, **options)
 
     return read
 
@@ -140,6 +140,27 @@ def test_edges_keep_their_kind_and_latent_nodes_their_mark(read, text):
         (",a,b\na,0,?\nb,0,0", "Line 2.*not a number"),
         ("graph [\nnode [ id 0 ]\n!", r"GML.*\(3, 1\)"),
         ("dag {" + "{" * 100, "levels of braces"),
+        (",a,b\na,0,2\nb,2,0", "Line 2.*circles"),
+        ("from/to,a,b\na,0,3\nb,3,0", "Line 2.*edge marks"),
+        (",a,b,c\na,0,1,0\nb,1,0,-1\nc,0,-1,0", "Line 3.*edge marks"),
+        ("cause,a,b\na,0,0.02\nb,0.02,0", "Line 2.*a cycle"),
+        (",a,b\na,0,0\nb,0.8,0", "Line 1.*either way.*LiNGAM.*rows_are"),
+        ("a,b\na,0,0\nb,-1,0", "Line 1.*either way"),
+        ("columns are causes,a,b\na,0,0\nb,1,0", "Line 1.*does not say clearly"),
+        ("effect→/cause↓,a,b\na,0,0\nb,1,0", "Line 1.*does not say clearly"),
+        ("cause/from,a,b\na,0,0\nb,1,0", "Line 1.*does not say clearly"),
+        ("digraph {\nu [latent=maybe] }", "Line 2: u's mark latent='maybe'"),
+        ("digraph { u [latent=true, observed=yes] }", "both latent and measured"),
+        ("digraph { node [hidden=true]; u }", "not as a default"),
+        ("digraph { subgraph s a -> b }", "expected '{'"),
+        ("digraph { a -> b [dir=up] }", "dir=up"),
+        ("digraph { a -> b [dir=both, kind=undirected] }", "disagree"),
+        ("dag { a <-> b [type=directed] }", "disagree"),
+        ("dag { u -> a [latent] }", "edge u - a is marked as latent"),
+        ('graph [ node [ id 0 label "u" latent 2 ] ]', "u's mark latent='2'"),
+        ("from,to,directed\na,b,sometimes", "Line 2.*'sometimes'"),
+        ("from,to,type,directed\na,b,->,no", "Line 2.*disagree"),
+        ("from,to,direction\na,b,-", "Line 2.*'-' is not a kind"),
         ("", "no nodes"),
         ("a -> b\n" * 300_000, "limit is 2,000,000"),
     ],
@@ -192,3 +213,117 @@ def test_an_ambiguous_triple_is_pointed_out(read):
 )
 def test_lists_of_nodes_and_marks_in_other_columns(text, read):
     assert set(read(text).edges) == {("a", "c"), ("b", "c"), ("c", "d"), ("d", "c")}
+
+
+def kinds(graph):
+    symbols = {"directed": ">", "undirected": "-", "bidirected": "="}
+    return " ".join(sorted(a + symbols[kind] + b for a, b, kind in graph.edges(data="kind")))
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("subgraph s { a } subgraph s { b } -> c", "a>c b>c"),
+        ('subgraph s { a } c -> subgraph "s" { }', "c>a"),
+        ("subgraph s { subgraph t { a } } subgraph s { b } -> c", "a>c b>c"),
+        ("subgraph s { subgraph t { a } } subgraph s { subgraph t { b } -> c }", "a>c b>c"),
+        ("subgraph s { a } subgraph t { b } -> c", "b>c"),
+        ("subgraph { a } subgraph { b } -> c", "b>c"),
+        ("subgraph s { a } -> c; subgraph s { b }", "a>c"),
+        ("subgraph s { edge [dir=back] } subgraph s { a -> b } b -> c", "b>a b>c"),
+        ("subgraph s { a -> b; edge [dir=none] } subgraph s { b -> c }", "a>b b-c c-b"),
+        ("edge [dir=back] subgraph s { a -> b [dir=forward] } subgraph s { a -> c }", "a>b c>a"),
+        ("a -> b [key=0]; a -> b [key=0, dir=back]", "b>a"),
+        ("a -> b; a -> b [dir=both]", "a>b b=a"),
+        ("a -> b [kind=bidirected]; b -> a [kind=bidirected]", "a=b b=a"),
+    ],
+)
+def test_dot_statements_build_on_earlier_ones(read, body, expected):
+    assert kinds(read(f"digraph {{ {body} }}")) == expected
+
+
+def test_a_strict_graph_has_one_edge_for_each_pair(read):
+    assert kinds(read("strict digraph { a -> b; a -> b [dir=both] }")) == "a=b b=a"
+    assert kinds(read("strict digraph { a -> b [dir=back]; a -> b }")) == "b>a"
+    assert kinds(read("strict digraph { a -> b; edge [dir=back]; a -> b }")) == "a>b"
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        'graph [ node [ id 0 label "u" {} "{}" ] ]',
+        'digraph {{ u [{}="{}"] }}',
+        'dag {{ u [{}="{}"] }}',
+    ],
+)
+@pytest.mark.parametrize("key", ["latent", "Hidden", "unobserved", "observed"])
+@pytest.mark.parametrize(("yes", "no"), [("true", "false"), ("Yes", "No"), ("1", "0"), ("T", "F")])
+def test_true_and_false_mean_the_same_in_every_format(read, template, key, yes, no):
+    marks = [read(template.format(key, word)).nodes["u"].get("latent") for word in (yes, no)]
+    assert marks == ([None, True] if key == "observed" else [True, None])
+
+
+@pytest.mark.parametrize(
+    ("directed", "marks", "expected"),
+    [
+        ('"false"', "", "a-b b-a"),
+        ('"true"', "", "a>b"),
+        ("1", 'directed "false"', "a-b b-a"),
+        ("1", 'type "bidirected"', "a=b b=a"),
+        ("1", 'graphics [ sourceArrow "standard" targetArrow "standard" ]', "a=b b=a"),
+        ("1", 'graphics [ sourceArrow "standard" ]', "b>a"),
+        ("1", 'graphics [ arrow "last" ]', "a>b"),
+    ],
+)
+def test_directions_in_gml(read, directed, marks, expected):
+    nodes = 'node [ id 0 label "a" ] node [ id 1 label "b" ]'
+    text = f"graph [ directed {directed} {nodes} edge [ source 0 target 1 {marks} ] ]"
+    assert kinds(read(text)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("from,to,type,directed\na,b,bidirected,FALSE", "a=b b=a"),
+        ("from,to,relation\na,b,Bidirected", "a=b b=a"),
+        ("from,to,bidirected\na,b,yes\nb,c,no", "a=b b=a b>c"),
+        ("from,to,dir\na,b,back", "b>a"),
+        ("from,relation,to,type\na,<-,b,directed", "b>a"),
+    ],
+)
+def test_an_edge_list_gives_the_kind_that_all_its_columns_allow(read, text, expected):
+    assert kinds(read(text)) == expected
+
+
+@pytest.mark.parametrize("entry", ["1", "-0.8"])
+@pytest.mark.parametrize(
+    ("corner", "rows_are", "expected"),
+    [
+        ("cause\\effect", None, "a>b"),
+        ("From / To", None, "a>b"),
+        ("source", "causes", "a>b"),
+        ("", "causes", "a>b"),
+        ("effect\\cause", None, "b>a"),
+        ("to/from", None, "b>a"),
+        ("Children", None, "b>a"),
+        ("", "effects", "b>a"),
+        ("columns are causes", "effects", "b>a"),
+    ],
+)
+def test_the_corner_or_a_keyword_says_what_rows_are(read, entry, corner, rows_are, expected):
+    assert kinds(read(f"{corner},a,b\na,0,{entry}\nb,0,0", rows_are=rows_are)) == expected
+
+
+def test_rows_of_zeros_and_ones_are_causes_unless_told_otherwise(read):
+    assert kinds(read("node,a,b,c\na,0,1.0,0\nb,0,0,1\nc,0,1,0")) == "a>b b-c c-b"
+    with pytest.raises(ValueError, match="rows are causes, but rows_are='effects'"):
+        read("from/to,a,b\na,0,1\nb,0,0", rows_are="effects")
+    with pytest.raises(ValueError, match="rows_are must be"):
+        read(",a,b\na,0,1\nb,0,0", rows_are="effect")
+
+
+def test_saved_edge_probabilities_are_read_either_way_up(read):
+    noise = dict.fromkeys("abc", 1.0)
+    models = [LinearSEM({edge: 1.0, ("b", "c"): 1.0}, noise) for edge in [("a", "b"), ("b", "a")]]
+    table = Candidates(models).edge_probabilities
+    assert kinds(read(table.to_csv())) == kinds(read(table.T.to_csv())) == "a-b b-a b>c"

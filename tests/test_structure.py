@@ -1,4 +1,4 @@
-"""Blankets and section 2's graphs, from a graph and from data."""
+"""Blankets and section 2's graphs, from data and from each library's graphs."""
 
 from collections import Counter
 from itertools import permutations
@@ -6,11 +6,19 @@ from itertools import permutations
 import networkx as nx
 import numpy as np
 import pandas as pd
+import pydot
 import pytest
+from causallearn.graph.GeneralGraph import GeneralGraph
+from causallearn.graph.GraphNode import GraphNode
+from causallearn.graph.NodeType import NodeType
+from pgmpy import base, models
+from pgmpy.base._base import _CoreGraph
+from y0.graph import NxMixedGraph
 
 from benchmarks.networks import discrete_network, discrete_rows, linear_rows
 from models import paper
-from ppshap import average_graph, explain, markov_blanket, pearl_verma_graph
+from ppshap import average_graph, explain, fit, markov_blanket, pearl_verma_graph
+from ppshap.graphs.pattern import Pattern, shown
 from tests.generate import as_program, random_dag, random_linear
 
 
@@ -150,3 +158,104 @@ def test_columns_that_determine_each_other_are_named():
         markov_blanket(
             pd.DataFrame({"celsius": a, "b": b, "fahrenheit": 1.8 * a + 32, "y": noise}), "y"
         )
+
+
+FORK = [("u", "a"), ("u", "b")]
+
+
+def from_dot(text):
+    return nx.nx_pydot.from_pydot(*pydot.graph_from_dot_data(text))
+
+
+def marked_fork(**marks):
+    graph = nx.DiGraph(FORK)
+    graph.add_node("u", **marks)
+    return graph
+
+
+def causal_learn_fork():
+    u, a, b = map(GraphNode, "uab")
+    u.set_node_type(NodeType.LATENT)
+    graph = GeneralGraph([u, a, b])
+    graph.add_directed_edge(u, a)
+    graph.add_directed_edge(u, b)
+    return graph
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        base.DAG(FORK, latents={"u"}),
+        nx.DiGraph(base.DAG(FORK, latents={"u"})),
+        base.ADMG(FORK, latents={"u"}),
+        base.ADMG(bidirected_ebunch=[("a", "b")]),
+        base.PDAG(FORK, latents={"u"}),
+        base.PDAG(undirected_ebunch=FORK, latents={"u"}),
+        models.DiscreteBayesianNetwork(FORK, latents={"u"}),
+        models.LinearGaussianBayesianNetwork(FORK, latents={"u"}),
+        models.DiscreteMarkovNetwork(FORK, latents=["u"]),
+        NxMixedGraph.from_str_edges(undirected=[("a", "b")]).to_latent_variable_dag(),
+        marked_fork(observed="no"),
+        marked_fork(latent=np.True_),
+        from_dot('digraph { u [observed="no"]; u -> a; u -> b }'),
+        causal_learn_fork(),
+    ],
+    ids=lambda graph: type(graph).__name__,
+)
+def test_each_librarys_latent_nodes_are_unmeasured(graph):
+    assert markov_blanket(graph, "a").adjacent == {"b"}
+
+
+@pytest.mark.parametrize("mark", ["false", "No", 0, False, None])
+def test_a_false_mark_leaves_a_node_measured(mark):
+    assert markov_blanket(marked_fork(latent=mark), "a").adjacent == {"u"}
+
+
+@pytest.mark.parametrize(
+    ("graph", "expected"),
+    [
+        (base.PDAG([("a", "b")], [("b", "c")]), ["a -> b", "b -- c"]),
+        (base.ADMG([("a", "b")], [("a", "b")]), ["a -> b", "a <-> b"]),
+        (_CoreGraph([("a", "b", "<-"), ("b", "c", "<>")]), ["b -> a", "b <-> c"]),
+        (from_dot('digraph { a -> b [dir="both"]; b -> c [dir=none] }'), ["b -- c", "a <-> b"]),
+        (from_dot("digraph { a -> b [dir=back]; b -> c [style=invis] }"), ["b -> a"]),
+        (from_dot("digraph { edge [color=red]; a -> b [arrowhead=none] }"), ["a -- b"]),
+        (nx.DiGraph([("a", "b", {"edge_type": "<->", "weight": 2.0})]), ["a <-> b"]),
+    ],
+)
+def test_each_librarys_edges_keep_their_kind(graph, expected):
+    found = [
+        text
+        for kind, edges in Pattern.of(graph).edges.items()
+        for text in shown(edges if kind == "directed" else map(sorted, edges), kind)
+    ]
+    assert found == expected
+
+
+@pytest.mark.parametrize(
+    ("graph", "message"),
+    [
+        (base.MAG([("a", "b", ">", ">"), ("c", "b", "-", ">")]), "MAG"),
+        (base.AncestralBase([("a", "b", "o", "o")]), "PAG"),
+        (_CoreGraph([("a", "b", "o>")]), "circle mark"),
+        (from_dot("digraph { a -> b [dir=both, arrowtail=odot] }"), "circle mark"),
+        (from_dot("digraph { edge [dir=back]; a -> b }"), "defaults.*read_graph"),
+        (from_dot("digraph { node [latent=true]; a -> b }"), "defaults.*read_graph"),
+        (from_dot("graph { a; b -- a [dir=forward] }"), "order of its ends"),
+        (nx.Graph([("a", "b", {"kind": "directed"})]), "order of its ends"),
+        (nx.DiGraph([("a", "b", {"type": "confounded"})]), "a - b, 'confounded' is not a kind"),
+        (marked_fork(hidden="partly"), "u's mark hidden='partly'"),
+        (marked_fork(selected=True), "selection node"),
+    ],
+)
+def test_marks_that_cannot_be_honoured_are_refused(graph, message):
+    with pytest.raises(ValueError, match=message):
+        markov_blanket(graph, "a")
+
+
+def test_a_confounded_feature_gets_no_credit_in_a_pgmpy_graph():
+    u, a, b = np.random.default_rng(0).normal(size=(3, 500))
+    data = pd.DataFrame({"a": u + a, "b": u + b})
+    for graph in [base.DAG(FORK, latents={"u"}), base.ADMG(bidirected_ebunch=[("a", "b")])]:
+        model = fit(graph, data, mechanisms="linear")
+        assert explain(model, {"a": 1.0}, target="b").values[0, 0] == pytest.approx(0, abs=1e-12)

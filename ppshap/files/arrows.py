@@ -5,12 +5,15 @@ defaults, which set directions, to its caller, and prints its errors instead of 
 """
 
 import re
-from collections.abc import Iterator
+from collections import ChainMap
+from collections.abc import Collection, Hashable, Iterator
+from dataclasses import dataclass, field
+from itertools import product
 from typing import NamedTuple
 
 from ppshap.errors import check_unique
-from ppshap.files.lines import MAX_EDGES, add_edge, ends_of, on_line
-from ppshap.graphs.pattern import Pattern
+from ppshap.files.lines import MAX_EDGES, add_edge, on_line
+from ppshap.graphs.pattern import Pattern, ends_of, is_latent
 
 _MAX_DEPTH = 50
 _TOKEN = re.compile(
@@ -23,8 +26,7 @@ _TOKEN = re.compile(
     re.X | re.S,
 )
 _DAGITTY, _DOT = ("dag", "pdag", "mag", "pag"), ("digraph", "graph")
-_DOT_ENDS = {"none": "tail", "odot": "circle", "dot": "circle"}
-_DOT_DIRECTIONS = {"none": (0, 0), "forward": (0, 1), "back": (1, 0), "both": (1, 1)}
+_DAGITTY_FLAGS = {"u": "latent", "l": "latent", "s": "selected"}
 
 Attributes = dict[str, str]
 
@@ -33,6 +35,19 @@ class _Token(NamedTuple):
     kind: str
     text: str
     line: int
+
+
+@dataclass
+class _Scope:
+    """A pair of braces. A named subgraph may be opened again, and goes on where it left off."""
+
+    edge_defaults: ChainMap[str, str] = field(default_factory=ChainMap)
+    nodes: dict[str, None] = field(default_factory=dict)
+    subgraphs: dict[str, _Scope] = field(default_factory=dict)
+
+    def inner(self, name: _Token | None) -> _Scope:
+        fresh = _Scope(self.edge_defaults.new_child())
+        return self.subgraphs.setdefault(name.text, fresh) if name else fresh
 
 
 def read(text: str) -> Pattern:
@@ -61,17 +76,17 @@ class _Parser:
     def __init__(self, tokens: list[_Token]) -> None:
         self.tokens, self.position = tokens, 0
         self.arrow_lines = {token.line for token in tokens if token.kind == "mark"}
-        self.dialect = ""
+        self.dialect, self.strict = "", False
         self.nodes: dict[str, Attributes] = {}
-        self.edges: list[tuple[str, str, _Token, Attributes]] = []
+        self.edges: dict[Hashable, tuple[str, str, _Token, Attributes]] = {}
 
     def pattern(self) -> Pattern:
-        self._keyword("strict")
+        self.strict = bool(self._keyword("strict"))
         self.dialect = self._keyword(*_DAGITTY, *_DOT)
         if self.dialect:
             self._take("name", "quoted")
             self._need("{")
-        self._statements({}, "}" if self.dialect else "end", depth=0)
+        self._statements(_Scope(), "}" if self.dialect else "end", depth=0)
         if self.dialect:
             self._take(";")
             self._need("end")
@@ -82,32 +97,19 @@ class _Parser:
         numbered = self.dialect in _DOT and all(name.isdigit() for name in self.nodes)
         names = {n: own.get("label", n) if numbered else n for n, own in self.nodes.items()}
         check_unique(list(names.values()), "The graph")
-        pattern = Pattern(dict.fromkeys(names.values()))
+        pattern = Pattern()
         for name, own in self.nodes.items():
-            if _is_set(own, "latent", "unobserved", "u", "l") or own.get("observed") == "no":
-                pattern.latent[names[name]] = None
-        for a, b, mark, own in self.edges:
+            pattern.add_node(names[name], own)
+        for a, b, mark, own in self.edges.values():
             with on_line(mark.line):
-                if "invis" not in own.get("style", ""):  # such an edge only guides the layout
-                    add_edge(pattern, names[a], names[b], self._ends(mark.text, own))
+                # DOT has two marks, and leaves the rest to attributes. Any other mark is meant.
+                meant = {} if mark.text in ("->", "--") else {"mark": mark.text}
+                add_edge(pattern, names[a], names[b], own | meant, ends_of(mark.text))
         return pattern
 
-    def _ends(self, mark: str, own: Attributes) -> tuple[str, str]:
-        if self.dialect not in _DOT or mark not in ("->", "--"):
-            return ends_of(mark)
-        direction = own.get("dir", "forward" if mark == "->" else "none").lower()
-        if direction not in _DOT_DIRECTIONS:
-            raise ValueError(f"dir={direction} is not understood.")
-        shapes = (own.get(key, "normal").lower() for key in ("arrowtail", "arrowhead"))
-        drawn = zip(shapes, _DOT_DIRECTIONS[direction], strict=True)
-        at_a, at_b = (_DOT_ENDS.get(shape, "arrow") if shown else "tail" for shape, shown in drawn)
-        return at_a, at_b
-
-    def _statements(self, defaults: Attributes, closing: str, depth: int) -> list[str]:
-        """Read up to ``closing``, and return the nodes that were mentioned."""
+    def _statements(self, scope: _Scope, closing: str, depth: int) -> None:
         if depth > _MAX_DEPTH:
             raise self._error(f"at most {_MAX_DEPTH} levels of braces")
-        defaults, mentioned = dict(defaults), dict[str, None]()
         while not self._take(closing):
             following = self._next_two()[1].kind
             if self._take(";", ","):
@@ -121,28 +123,28 @@ class _Parser:
                 and (word := self._keyword("graph", "node", "edge"))
             ):
                 own = self._attributes()
-                if word == "node" and own.keys() & {"latent", "unobserved", "observed"}:
+                if word == "node" and is_latent("node [...]", own):
                     raise self._error("latent marks on the nodes themselves, not as a default,")
-                defaults |= own if word == "edge" else {}
+                scope.edge_defaults |= own if word == "edge" else {}
             else:
-                mentioned |= dict.fromkeys(self._chain(defaults, depth))
-        return list(mentioned)
+                self._chain(scope, depth)
 
-    def _chain(self, defaults: Attributes, depth: int) -> list[str]:
+    def _chain(self, scope: _Scope, depth: int) -> None:
         start, after_comma = self.tokens[self.position], self.tokens[self.position - 1].kind == ","
-        group = self._group(defaults, depth)
-        mentioned, alone = list(group), self._attributes()
-        self._mark(group, alone, start)
-        joined: list[tuple[list[str], list[str], _Token]] = []
+        group = self._group(scope, depth)
+        self._mark(group, self._attributes(), start)
+        joined: list[tuple[Collection[str], Collection[str], _Token]] = []
         own: Attributes = {}
         while mark := self._take("mark"):
-            joined.append((group, group := self._group(defaults, depth), mark))
-            mentioned += group
+            joined.append((group, group := self._group(scope, depth), mark))
             own |= self._attributes()
         for causes, effects, mark in joined:
             if len(self.edges) + len(causes) * len(effects) > MAX_EDGES:
                 raise ValueError(f"Line {mark.line}: the limit is {MAX_EDGES:,} edges.")
-            self.edges += [(a, b, mark, defaults | own) for a in causes for b in effects]
+            defaults = dict(scope.edge_defaults)
+            for a, b in product(causes, effects):
+                edge = self.edges.setdefault(self._identity(a, b, own), (a, b, mark, {**defaults}))
+                edge[-1].update(own)
         following = self.tokens[self.position]
         if (
             not depth
@@ -156,31 +158,42 @@ class _Parser:
         same_line = following.line == self.tokens[self.position - 1].line
         if not self.dialect and not depth and same_line and following.kind in ("name", "quoted"):
             raise self._error("an arrow, a new line, or double quotes around a name with a space")
-        return mentioned
 
-    def _mark(self, nodes: list[str], attributes: Attributes, at: _Token) -> None:
-        if _is_set(attributes, "selected", "selection", "s"):
-            raise ValueError(
-                f"Line {at.line}: {at.text} is a selection node. ppshap does not model selection."
-            )
-        for node in nodes:
+    def _identity(self, a: str, b: str, own: Attributes) -> Hashable:
+        """In DOT, an edge that is stated again is the same one if strict, or under the same key."""
+        if self.dialect not in _DOT or not (self.strict or "key" in own):
+            return len(self.edges)
+        pair = (a, b) if self.dialect == "digraph" else frozenset((a, b))
+        return pair if self.strict else (pair, own["key"])
+
+    def _mark(self, nodes: Collection[str], attributes: Attributes, at: _Token) -> None:
+        if self.dialect not in _DOT:
+            attributes = {_DAGITTY_FLAGS.get(key, key): v for key, v in attributes.items()}
+        for node in nodes if attributes else ():
             self.nodes[node] |= attributes
+            with on_line(at.line):  # a bad mark is refused here, while its line is known
+                is_latent(node, self.nodes[node])
 
-    def _group(self, defaults: Attributes, depth: int) -> list[str]:
-        if self.dialect in _DOT and self._keyword("subgraph"):
-            self._take("name", "quoted")
-        if self._take("{"):
-            return self._statements(defaults, "}", depth + 1)
+    def _group(self, scope: _Scope, depth: int) -> Collection[str]:
+        subgraph = self.dialect in _DOT and self._keyword("subgraph")
+        title = self._take("name", "quoted") if subgraph else None
+        if self._need("{") if subgraph else self._take("{"):
+            self._statements(inner := scope.inner(title), "}", depth + 1)
+            scope.nodes |= inner.nodes
+            return inner.nodes
+        names = [self._node(scope)]
+        # In DOT a comma joins nodes. Elsewhere it parts statements, which `_chain` checks.
+        while self.dialect in _DOT and self._take(","):
+            names.append(self._node(scope))
+        return names
+
+    def _node(self, scope: _Scope) -> str:
         name = self._need("name", "quoted").text
         while self.dialect in _DOT and self._take(":"):  # where on the node the edge is drawn
             self._need("name", "quoted")
         self.nodes.setdefault(name, {})
-        names = [name]
-        # In DOT a comma joins nodes. Elsewhere it parts statements, which `_chain` checks.
-        while self.dialect in _DOT and self._take(","):
-            self.nodes.setdefault(name := self._need("name", "quoted").text, {})
-            names.append(name)
-        return names
+        scope.nodes[name] = None
+        return name
 
     def _attributes(self) -> Attributes:
         attributes = {}
@@ -188,7 +201,7 @@ class _Parser:
             while not self._take("]"):
                 key = self._need("name", "quoted").text.lower()
                 attributes[key] = (
-                    self._need("name", "quoted", "html").text if self._take("=") else ""
+                    self._need("name", "quoted", "html").text if self._take("=") else "true"
                 )
                 self._take(",", ";")
         return attributes
@@ -217,7 +230,3 @@ class _Parser:
     def _error(self, expected: str) -> ValueError:
         token = self.tokens[self.position]
         return ValueError(f"Line {token.line}: expected {expected}, but found {token.text[:40]!r}.")
-
-
-def _is_set(attributes: Attributes, *keys: str) -> bool:
-    return any(attributes.get(key, "no").lower() not in ("no", "false", "0") for key in keys)

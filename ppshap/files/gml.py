@@ -1,12 +1,20 @@
 """GML, through networkx."""
 
+import re
+
 import networkx as nx
 
 from ppshap.errors import check_unique
-from ppshap.graphs.pattern import Pattern
+from ppshap.graphs.pattern import Pattern, is_true
+
+_DIRECTIONS = {"first": "back", "last": "forward"}
 
 
 def read(text: str) -> Pattern:
+    # networkx takes any text for true.
+    text = re.sub(
+        r'\bdirected\s+"(\w+)"', lambda m: f"directed {is_true(m[1], 'directed'):d}", text
+    )
     try:
         graph = nx.parse_gml(text, label=None)
     except (nx.NetworkXError, AttributeError, IndexError, RecursionError, TypeError) as error:
@@ -15,4 +23,17 @@ def read(text: str) -> Pattern:
         node: str(own.get("label", own.get("name", node))) for node, own in graph.nodes.items()
     }
     check_unique(list(names.values()), "The graph")
+    for *_, own in graph.edges(data=True):
+        if isinstance(graphics := own.get("graphics"), dict):
+            own |= _as_dot(graphics)
     return Pattern.of(nx.relabel_nodes(graph, names))
+
+
+def _as_dot(graphics: dict[str, object]) -> dict[str, object]:
+    """Return DOT's attributes for the arrowheads that an editor such as yEd drew."""
+    if graphics.keys() & {"sourceArrow", "targetArrow"}:
+        tail, head = (str(graphics.get(key, "none")) for key in ("sourceArrow", "targetArrow"))
+        tail, head = ("odot" if "circle" in shape else shape for shape in (tail, head))
+        return {"dir": "both", "arrowtail": tail, "arrowhead": head}
+    arrow = str(graphics.get("arrow", ""))
+    return {"dir": _DIRECTIONS.get(arrow, arrow)} if arrow else {}

@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import networkx as nx
@@ -22,12 +23,18 @@ _FORMATS: list[tuple[str, Callable[[str], Pattern]]] = [
 ]
 
 
-def read_graph(path: str | os.PathLike[str]) -> nx.DiGraph:
+def read_graph(path: str | os.PathLike[str], *, rows_are: tables.Role | None = None) -> nx.DiGraph:
     """Read DAGitty, Tetrad text, DOT, GML, or a CSV edge list or adjacency table, in UTF-8.
 
     Each arc has a ``kind``. An "undirected" or "bidirected" edge is an arc each way. Nodes that
     the file marks as unmeasured have ``latent=True``.
+
+    Args:
+        rows_are: Whether an adjacency table's rows are "causes" or "effects". A table of weights
+            needs this, unless its corner cell says so. Other formats give their own directions.
     """
+    if rows_are not in (None, "causes", "effects"):
+        raise ValueError(f'rows_are must be "causes" or "effects", not {rows_are!r}.')
     path = Path(path)
     if (size := path.stat().st_size) > MAX_BYTES:
         raise ValueError(f"{path.name} has {size:,} bytes, and the limit is {MAX_BYTES:,}.")
@@ -38,7 +45,7 @@ def read_graph(path: str | os.PathLike[str]) -> nx.DiGraph:
         if (lines := text.count("\n")) > MAX_LINES:
             raise ValueError(f"It has {lines:,} lines, and the limit is {MAX_LINES:,}.")
         readers = (read for sign, read in _FORMATS if re.search(sign, text, re.I | re.M))
-        pattern = next(readers, tables.read)(text)
+        pattern = next(readers, partial(tables.read, rows_are=rows_are))(text)
         if not pattern.nodes:
             raise ValueError("It has no nodes.")
         _check_spelling(pattern)

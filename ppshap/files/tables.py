@@ -3,12 +3,15 @@
 import csv
 import io
 import math
+import re
+from typing import Literal
 
 from ppshap.errors import check_unique
-from ppshap.files.lines import MARK, add_edge, ends_of, on_line
-from ppshap.graphs.pattern import Pattern
+from ppshap.files.lines import add_edge, on_line
+from ppshap.graphs.pattern import ANSWERS, FORWARD, KINDS, MARK, NEITHER, Pattern
 
 Row = tuple[int, list[str]]  # a line number and its cells
+Role = Literal["causes", "effects"]
 
 _MAX_TITLE_LINES = 10
 # Columns for the cause and the effect, the least ambiguous first.
@@ -16,13 +19,20 @@ _ENDS = [
     *[("cause", "effect"), ("from", "to"), ("parent", "child"), ("source", "target")],
     *[("src", "dst"), ("tail", "head"), ("node1", "node2")],
 ]
-_KINDS = ("kind", "type", "edge", "edgetype", "interaction", "direction", "mark")
+_ROLES: dict[str, Role] = {
+    **{cause: "causes" for cause, _ in _ENDS},
+    **{effect: "effects" for _, effect in _ENDS},
+    "children": "effects",
+}
 _STRENGTHS = ("weight", "score", "strength", "value", "probability")
-_WORDS = {"directed": "->", "undirected": "--", "bidirected": "<->", "": "->"}
-_ANSWERS = {"": 0, "-": 0, "false": 0, "no": 0, "true": 1, "yes": 1, "x": 1}
+_ENTRIES = {**ANSWERS, "": False, "-": False, "x": True}
+_HOW_TO_SETTLE = (
+    "Write cause\\effect in the corner cell if rows are causes, or effect\\cause if they are "
+    'effects, as in LiNGAM. Or pass rows_are="causes" or rows_are="effects".'
+)
 
 
-def read(text: str) -> Pattern:
+def read(text: str, rows_are: Role | None) -> Pattern:
     rows = max((_rows(text, separator) for separator in "\t;,"), key=_wide_rows)
     if not _wide_rows(rows):
         rows = [(number, cells[0].split()) for number, cells in rows]
@@ -32,7 +42,7 @@ def read(text: str) -> Pattern:
             table[0][1].pop()
         header = ["".join(filter(str.isalnum, cell.lower())) for cell in table[0][1]]
         if _is_matrix(table):
-            pattern = _matrix(table)
+            pattern = _matrix(table, rows_are)
         elif any(set(pair) <= set(header) for pair in _ENDS):
             pattern = _edge_list(table[1:], header)
         else:
@@ -73,19 +83,16 @@ def _edge_list(rows: list[Row], header: list[str]) -> Pattern:
                 raise ValueError(f"It has {len(cells)} cells, but the header has {len(header)}.")
             row = dict(zip(header, cells, strict=False))
             cause, effect = (row.pop(word, "") for word in ends)
-            kind, strength = (
-                next((row[word] for word in words if word in row), "")
-                for words in (_KINDS, _STRENGTHS)
-            )
-            # An edge mark counts under any heading.
-            kind = next((c for c in row.values() if len(c) > 1 and MARK.fullmatch(c)), kind)
-            if row.get("directed") and not _number(row["directed"]):
-                kind = "--"
+            strength = next((row[word] for word in _STRENGTHS if word in row), "")
+            for cell in list(row.values()):  # an edge's kind counts under any heading
+                if cell.lower() in KINDS or MARK.fullmatch(cell):
+                    key = "kind" if cell.isalpha() else "mark"
+                    row[key] = row.get(key) or cell
             if not (cause and effect):
                 raise ValueError(f"An edge needs a cause and an effect, but it has {cells}.")
             if strength and _number(strength) == 0:
                 raise ValueError(f"{cause} -> {effect} has weight 0. Delete it if it is no edge.")
-            add_edge(pattern, cause, effect, ends_of(_WORDS.get(kind.lower(), kind)))
+            add_edge(pattern, cause, effect, row, FORWARD)
     return pattern
 
 
@@ -122,8 +129,8 @@ def _is_matrix(rows: list[Row]) -> bool:
     return labelled or (len(names) == len(header) and all(set(c) <= {"0", "1"} for _, c in body))
 
 
-def _matrix(rows: list[Row]) -> Pattern:
-    """Rows are causes and columns effects. An equal entry both ways is an undirected edge."""
+def _matrix(rows: list[Row], rows_are: Role | None) -> Pattern:
+    """Any entry but 0 is an edge, from row to column unless the corner or ``rows_are`` differs."""
     (_, header), body = rows[0], rows[1:]
     names = header[len(header) - len(body) :]
     check_unique([name.casefold() for name in names], "The header")
@@ -132,29 +139,51 @@ def _matrix(rows: list[Row]) -> Pattern:
     entries: dict[tuple[str, str], tuple[int, float]] = {}
     for name, (number, cells) in zip(names, body, strict=True):
         with on_line(number):
-            cause, cells = (spelt[cells[0].casefold()], cells[1:]) if labelled else (name, cells)
+            row, cells = (spelt[cells[0].casefold()], cells[1:]) if labelled else (name, cells)
             if len(cells) != len(names):
                 raise ValueError(f"It has {len(cells)} entries, but there are {len(names)} nodes.")
             values = zip(names, map(_number, cells), strict=True)
-            entries |= {(cause, effect): (number, value) for effect, value in values if value}
-    pattern = Pattern(dict.fromkeys(names))
+            entries |= {(row, column): (number, value) for column, value in values if value}
     for (a, b), (number, value) in entries.items():
+        back = entries.get((b, a), (0, 0))[1]
+        # Half each way is an edge that is certain, in a table of probabilities.
+        if back and a != b and (value, back) not in [(1, 1), (0.5, 0.5)]:
+            raise ValueError(
+                f"Line {number}: {a} to {b} is {value:g} and {b} to {a} is {back:g}: a cycle, or a "
+                "code for edge marks, such as a PAG's circles. Use 1 for row -> column, and 1 both "
+                "ways for an undirected edge."
+            )
+    with on_line(rows[0][0]):
+        rows_are = _role_of_rows(header[0] if len(header) > len(names) else "", rows_are)
+        if not rows_are and any(value != 1 for _, value in entries.values()):
+            raise ValueError(f"A table of weights may run either way. {_HOW_TO_SETTLE}")
+    pattern = Pattern(dict.fromkeys(names))
+    for (a, b), (number, _) in entries.items():
         with on_line(number):
-            back = entries.get((b, a), (0, 0))[1]
-            if back not in (0, value):
-                raise ValueError(
-                    f"{a} to {b} is {value:g} and {b} to {a} is {back:g}: a cycle, or a code for "
-                    "edge marks. Use 1 for row -> column, and 1 both ways for an undirected edge."
-                )
-            add_edge(pattern, a, b, ends_of("--" if back else "->"))
+            cause, effect = (b, a) if rows_are == "effects" else (a, b)
+            add_edge(pattern, cause, effect, {}, NEITHER if (b, a) in entries else FORWARD)
     return pattern
 
 
+def _role_of_rows(corner: str, stated: Role | None) -> Role | None:
+    r"""Read a corner that names the rows, as ``cause`` does, or rows then columns: ``to\from``."""
+    words = re.findall(r"[^\s\\/|_.:-]+", corner.lower())
+    match [_ROLES.get(word.removesuffix("s")) for word in words]:
+        case [role] | [role, "causes" | "effects"] as roles if role and roles.count(role) == 1:
+            if stated not in (None, role):
+                raise ValueError(f"{corner!r} says that rows are {role}, but rows_are={stated!r}.")
+            return role
+    hints = (word.removesuffix("s") in _ROLES for word in re.findall("[a-z]+", corner.lower()))
+    if not stated and any(hints):
+        raise ValueError(f"{corner[:40]!r} does not say clearly what rows are. {_HOW_TO_SETTLE}")
+    return stated
+
+
 def _number(cell: str) -> float:
-    """Read an entry. Only whether it is zero matters, so either decimal mark will do."""
+    """Read an entry. Its size does not matter, so either decimal mark will do."""
     try:
         value = (
-            _ANSWERS[cell.lower()] if cell.lower() in _ANSWERS else float(cell.replace(",", "."))
+            _ENTRIES[cell.lower()] if cell.lower() in _ENTRIES else float(cell.replace(",", "."))
         )
     except ValueError:
         value = math.nan

@@ -3,8 +3,8 @@
 import re
 
 from ppshap.errors import check_known, listing, warn
-from ppshap.files.lines import add_edge, ends_of, on_line
-from ppshap.graphs.pattern import Pattern
+from ppshap.files.lines import add_edge, on_line
+from ppshap.graphs.pattern import Pattern, ends_of
 
 _HEADING = re.compile(r"(graph +(?:node +)?\w+|\w+ +triples[^:]*):(.*)", re.I)
 _MARK = re.compile(r"\s([<o-]-+[>o]?|->)\s")
@@ -57,4 +57,4 @@ def _read_edge(pattern: Pattern, line: str, section: str) -> None:
     a, mark, b = parts
     for name in (a, b):
         check_known(name, pattern.nodes, "node", 'listed under "Graph Nodes:"')
-    add_edge(pattern, a, b, ends_of(mark))
+    add_edge(pattern, a, b, {}, ends_of(mark))

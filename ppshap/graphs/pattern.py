@@ -1,6 +1,9 @@
-"""Graphs whose edges are not all directed."""
+"""Graphs whose edges are not all directed, and the marks by which other tools say so."""
 
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 import networkx as nx
@@ -10,9 +13,29 @@ from ppshap.errors import check_unique, listing
 from ppshap.graphs.acyclic import causal_order
 
 Edge = tuple[str, str]
-KINDS = ("directed", "undirected", "bidirected")
+Ends = tuple[str, str]  # each a "tail", an "arrow" or a "circle"
+Attributes = Mapping[str, object]
+
+FORWARD, BACK = ("tail", "arrow"), ("arrow", "tail")
+NEITHER, BOTH = ("tail", "tail"), ("arrow", "arrow")
+KINDS = {"directed": [FORWARD, BACK], "undirected": [NEITHER], "bidirected": [BOTH]}
+MARK = re.compile(r"(?!-$)([<o@]?)-+([>o@]?)")  # a lone minus may be the sign of an effect
+ANSWERS = {
+    **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True),
+    **dict.fromkeys(["false", "f", "no", "n", "0", "0.0"], False),
+}
+# The value of each attribute that makes a node latent.
+_LATENT_IF = {
+    **dict.fromkeys(["latent", "islatent", "hidden", "unobserved", "unmeasured"], True),
+    **dict.fromkeys(["observed", "isobserved", "observable", "measured"], False),
+}
+_KIND_KEYS = ("kind", "type", "edge", "edgetype", "interaction", "direction", "mark")
 _SYMBOLS = {"directed": "->", "undirected": "--", "bidirected": "<->"}
+_MARK_ENDS = {"": "tail", "<": "arrow", ">": "arrow", "o": "circle", "@": "circle"}
+_DOT_DIRECTIONS = {"none": NEITHER, "forward": FORWARD, "back": BACK, "both": BOTH}
+_DOT_ENDS = {"none": "tail", "odot": "circle", "dot": "circle"}
 _CAUSAL_LEARN_ENDS = {-1: "tail", 1: "arrow", 2: "circle"}
+_ALL_ENDS = [(a, b) for a, b in product(["tail", "arrow", "circle"], repeat=2)]
 
 
 @dataclass
@@ -28,20 +51,15 @@ class Pattern:
     latent: dict[str, None] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, graph: Any) -> Pattern:
-        """Read a networkx graph, or a result of causal-learn's PC or GES."""
+    def of(cls, graph: object) -> Pattern:
+        """Read a networkx graph, pgmpy's included, or a result of causal-learn's PC or GES."""
         pattern = cls()
         if isinstance(graph, nx.Graph):
-            check_unique([str(node) for node in graph], "The graph")
-            pattern.nodes = dict.fromkeys(map(str, graph))
-            pattern.latent = {str(node): None for node, mark in graph.nodes("latent") if mark}
-            default = "directed" if graph.is_directed() else "undirected"
-            for a, b, kind in graph.edges(data="kind", default=default):
-                if kind not in KINDS:
-                    raise ValueError(f"The edge {a} - {b} has kind {kind!r}; use {listing(KINDS)}.")
-                pattern.add(str(a), str(b), kind)
+            pattern._read_networkx(graph)
         elif (learned := causal_learn_graph(graph)) is not None:
-            pattern.nodes = dict.fromkeys(names := learned.get_node_names())
+            for node in learned.get_nodes():
+                pattern.add_node(node.get_name(), {"latent": str(node.get_node_type()) == "LATENT"})
+            names = learned.get_node_names()
             for i, j in np.argwhere(np.triu(learned.graph)):
                 ends = (_CAUSAL_LEARN_ENDS.get(learned.graph[x], "?") for x in ((i, j), (j, i)))
                 pattern.add_by_ends(names[i], names[j], *ends)
@@ -52,6 +70,48 @@ class Pattern:
             )
         causal_order(pattern.directed_part())
         return pattern
+
+    def _read_networkx(self, graph: nx.Graph) -> None:
+        check_unique([str(node) for node in graph], "The graph")
+        usual = FORWARD if graph.is_directed() else NEITHER
+        # networkx sets a DOT file's defaults aside, and forgets which statements they came before.
+        nodes, edges = (graph.graph.get(key, {}) for key in ("node", "edge"))
+        if is_latent("node [...]", nodes) or _ends("[...]", edges, usual) != usual:
+            raise ValueError(
+                "The graph has DOT defaults that mark its nodes or edges, but does not say which "
+                "ones. Read its file with ppshap.read_graph."
+            )
+        for node, own in graph.nodes.items():
+            self.add_node(str(node), own)
+        self.latent |= dict.fromkeys(sorted(map(str, getattr(graph, "latents", ()))))
+        for a, b, own in graph.edges(data=True):
+            if "marks" in own:
+                raise ValueError(
+                    "The graph is a MAG or a PAG, whose arrows mean ancestry and not direct "
+                    "causes. Pass a DAG with latent nodes, or pgmpy's ADMG."
+                )
+            # pgmpy's PDAG has an arc each way, and its mixed graphs keep a mark under each end.
+            if hasattr(graph, "undirected_edges") and graph.has_edge(b, a):
+                self.add(str(a), str(b), "undirected")
+            elif re.fullmatch("[->o]-[->o]", mark := f"{own.get(a)}-{own.get(b)}"):
+                self.add_by_ends(str(a), str(b), *ends_of(re.sub("^>", "<", mark)))
+            elif ends := _ends(f"{a} - {b}", own, usual):
+                if ends in KINDS["directed"] and not graph.is_directed():
+                    raise ValueError(
+                        f"The edge between {a} and {b} is marked as directed, but an undirected "
+                        "graph does not keep the order of its ends. Use a directed graph."
+                    )
+                self.add_by_ends(str(a), str(b), *ends)
+
+    def add_node(self, name: str, attributes: Attributes) -> None:
+        self.nodes[name] = None
+        if is_latent(name, attributes):
+            self.latent[name] = None
+
+    def add_edge(self, a: str, b: str, attributes: Attributes, usual: Ends) -> None:
+        """Add an edge that has the ``usual`` ends unless its attributes say otherwise."""
+        if ends := _ends(f"{a} - {b}", attributes, usual):
+            self.add_by_ends(a, b, *ends)
 
     def add(self, a: str, b: str, kind: str) -> None:
         if a == b:
@@ -107,6 +167,78 @@ class Pattern:
         return graph
 
 
+def ends_of(mark: str) -> Ends:
+    """Return the two ends of an edge that is written like ``-->`` or ``o-o``."""
+    if not (match := MARK.fullmatch(mark)):
+        raise ValueError(
+            f"{mark[:40]!r} is not a kind of edge. Use {listing(KINDS)}, or a mark such as <->."
+        )
+    return _MARK_ENDS[match[1]], _MARK_ENDS[match[2]]
+
+
+def is_true(answer: str, subject: str) -> bool:
+    if answer.lower() not in ANSWERS:
+        raise ValueError(f"{subject}={answer[:40]!r} is not understood. Use true or false.")
+    return ANSWERS[answer.lower()]
+
+
+def is_latent(name: str, attributes: Attributes) -> bool:
+    """Say whether a node's attributes mark it as unmeasured. Refuse a selection node."""
+    own = _plain(attributes, [*_LATENT_IF, "selected", "selection", "roles"])
+    roles = re.findall(r"\w+", own.pop("roles", ""))  # pgmpy's
+    flags = {key: is_true(value, f"{name}'s mark {key}") for key, value in own.items()}
+    if flags.get("selected") or flags.get("selection"):
+        raise ValueError(f"{name} is a selection node. ppshap does not model selection.")
+    latent = {flags[key] == value for key, value in _LATENT_IF.items() if key in flags}
+    if len(latent := latent | ({True} if "latents" in roles else set())) > 1:
+        raise ValueError(f"{name} is marked as both latent and measured.")
+    return True in latent
+
+
+def _ends(edge: str, attributes: Attributes, usual: Ends) -> Ends | None:
+    """Return the ends that all of an edge's attributes allow, or None if it is only for layout."""
+    if not attributes:
+        return usual
+    if "invis" in _plain(attributes, ["style"]).get("style", ""):
+        return None
+    if is_latent(edge, _plain(attributes, _LATENT_IF)):
+        raise ValueError(f"The edge {edge} is marked as latent. Mark a node, or make it <->.")
+    own = _plain(attributes, [*_KIND_KEYS, *KINDS, "dir", "arrowtail", "arrowhead"])
+    try:
+        choices = list(_choices(own, usual))
+    except ValueError as error:
+        raise ValueError(f"On the edge {edge}, {error}") from None
+    for ends in [usual, *_ALL_ENDS]:
+        if all(ends in allowed for allowed in choices):
+            return ends
+    raise ValueError(f"The marks of the edge {edge} disagree: {own}.")
+
+
+def _choices(own: Mapping[str, str], usual: Ends) -> Iterator[list[Ends]]:
+    """Yield the ends that each attribute allows."""
+    for key, value in own.items():
+        if key in _KIND_KEYS:
+            yield KINDS.get(value) or [ends_of(value)]
+        elif key in KINDS:
+            flag = is_true(value, key)
+            yield [ends for ends in _DOT_DIRECTIONS.values() if (ends in KINDS[key]) == flag]
+    if own.keys() & {"dir", "arrowtail", "arrowhead"}:
+        if not (drawn := _DOT_DIRECTIONS.get(own["dir"]) if "dir" in own else usual):
+            raise ValueError(f"dir={own['dir']} is not understood.")
+        at_a, at_b = (
+            end if end == "tail" else _DOT_ENDS.get(own.get(key, ""), end)
+            for end, key in zip(drawn, ("arrowtail", "arrowhead"), strict=True)
+        )
+        yield [(at_a, at_b)]
+
+
+def _plain(attributes: Attributes, keys: Iterable[str]) -> dict[str, str]:
+    """Return those of ``keys`` that are set, in lower case and without pydot's quotes."""
+    spelt = {str(key).strip('"').lower().replace("_", ""): v for key, v in attributes.items()}
+    texts = {key: str(spelt[key]).strip('" ') for key in keys if spelt.get(key) is not None}
+    return {key: text.lower() for key, text in texts.items() if text}
+
+
 def hidden_cause(a: str, b: str) -> str:
     return f"cause of {min(a, b)} and {max(a, b)}"
 
@@ -117,5 +249,5 @@ def causal_learn_graph(result: Any) -> Any:
     return graph if hasattr(graph, "get_node_names") else None
 
 
-def shown(edges: Any, kind: str) -> list[str]:
+def shown(edges: Iterable[Edge], kind: str) -> list[str]:
     return [f"{a} {_SYMBOLS[kind]} {b}" for a, b in edges]

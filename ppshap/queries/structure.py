@@ -125,12 +125,16 @@ def _dependence(source: Any, alpha: float) -> Dependence:
 def _dags(source: Any, all_needed: bool = True) -> Iterator[nx.DiGraph]:
     """Yield the DAGs that a graph or model stands for, with a node for each hidden confounder."""
     if callable(source):
-        return iter([graph_of(source)])
+        yield graph_of(source)
+        return
     if not isinstance(source, EquivalenceClass):
         pattern = Pattern.of(source)
         if not pattern.edges["undirected"]:
-            return iter([pattern.with_hidden_causes()])
+            yield pattern.with_hidden_causes()
+            return
         source = EquivalenceClass(pattern, Knowledge())
     if all_needed and source.size > _MAX_DAGS:
         raise ValueError(f"The class has {source.size:,} DAGs, and the limit is {_MAX_DAGS:,}.")
-    return iter(source)
+    for dag in source:
+        dag.add_nodes_from(source.latent, latent=True)
+        yield dag
