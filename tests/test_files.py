@@ -161,6 +161,7 @@ def test_edges_keep_their_kind_and_latent_nodes_their_mark(read, text):
         ("from,to,directed\na,b,sometimes", "Line 2.*'sometimes'"),
         ("from,to,type,directed\na,b,->,no", "Line 2.*disagree"),
         ("from,to,direction\na,b,-", "Line 2.*'-' is not a kind"),
+        ("to/from,a,b,c,d\na,0,1,0,0\nb,0,0,0,0\nc,0,0,0,0", r"differs in \['d'\]"),
         ("", "no nodes"),
         ("a -> b\n" * 300_000, "limit is 2,000,000"),
     ],
@@ -295,7 +296,7 @@ def test_an_edge_list_gives_the_kind_that_all_its_columns_allow(read, text, expe
     assert kinds(read(text)) == expected
 
 
-@pytest.mark.parametrize("entry", ["1", "-0.8"])
+@pytest.mark.parametrize("entry", ["1", "-0.8", "\N{MINUS SIGN}2"])
 @pytest.mark.parametrize(
     ("corner", "rows_are", "expected"),
     [

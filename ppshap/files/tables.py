@@ -100,11 +100,11 @@ def _without_header(rows: list[Row]) -> Pattern:
     if not rows:
         return Pattern()
     number, first = rows[0]
-    if len(first) > 2 and not first[0]:
-        unmatched = set(first[1:]) ^ {cells[0] for _, cells in rows[1:]}
+    top, side = set(first[1:]), {cells[0] for _, cells in rows[1:]}
+    if len(first) > 2 and (not first[0] or len(top & side) > 2):
         raise ValueError(
             f"Line {number}: an adjacency table needs the same names along its top and its side, "
-            f"once each, but differs in {sorted(unmatched)[:8]}."
+            f"once each, but differs in {sorted(top ^ side)[:8]}."
         )
     marked = len(first) == 3 and MARK.fullmatch(first[1])
     # A first line whose names occur nowhere else may as well be a header in other words.
@@ -181,10 +181,9 @@ def _role_of_rows(corner: str, stated: Role | None) -> Role | None:
 
 def _number(cell: str) -> float:
     """Read an entry. Its size does not matter, so either decimal mark will do."""
+    text = cell.lower().replace(",", ".").replace("\N{MINUS SIGN}", "-")
     try:
-        value = (
-            _ENTRIES[cell.lower()] if cell.lower() in _ENTRIES else float(cell.replace(",", "."))
-        )
+        value = float(_ENTRIES.get(text, text))
     except ValueError:
         value = math.nan
     if not math.isfinite(value):
