@@ -253,6 +253,11 @@ def test_marks_that_cannot_be_honoured_are_refused(graph, message):
         markov_blanket(graph, "a")
 
 
+def test_a_factor_graph_is_refused():
+    with pytest.raises(TypeError, match="factor graph"):
+        markov_blanket(models.FactorGraph([("a", "phi"), ("b", "phi")]), "a")
+
+
 def test_a_confounded_feature_gets_no_credit_in_a_pgmpy_graph():
     u, a, b = np.random.default_rng(0).normal(size=(3, 500))
     data = pd.DataFrame({"a": u + a, "b": u + b})

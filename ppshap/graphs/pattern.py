@@ -72,6 +72,8 @@ class Pattern:
         return pattern
 
     def _read_networkx(self, graph: nx.Graph) -> None:
+        if hasattr(graph, "get_factor_nodes"):
+            raise TypeError("A factor graph has nodes that are not variables. Pass a causal graph.")
         check_unique([str(node) for node in graph], "The graph")
         usual = FORWARD if graph.is_directed() else NEITHER
         # networkx sets a DOT file's defaults aside, and forgets which statements they came before.
