@@ -13,7 +13,7 @@ from ppshap.errors import listing
 from ppshap.fitting.learners import class_family
 from ppshap.fitting.sample import Sample
 from ppshap.inference.smc import IMPOSSIBLE
-from ppshap.models.mechanisms import Learned, Lookup
+from ppshap.models.mechanisms import Equation, Learned, Lookup
 
 MAX_CELLS = 2**18
 
@@ -75,3 +75,10 @@ class TableScore(JointScore):
         tables = torch.from_numpy(logits).log_softmax(-1).clamp(min=-30)
         given, family = [columns[parent] for parent in parents], class_family(columns[node])
         return [Learned(Lookup(given, table), family, "table") for table in tables]
+
+    def frequencies(self, node: str, count: int, rng: np.random.Generator | None) -> list[Equation]:
+        """Return `tables` of a two-valued root as equations, whose linear effects are exact."""
+        levels = tuple(self.sample.columns[node].classes.tolist())
+        means = [float(own.distribution({}).mean) for own in self.tables(node, [], count, rng)]
+        stds = [math.sqrt(abs((mean - levels[0]) * (levels[1] - mean))) for mean in means]
+        return [Equation((), (), *own, levels=levels) for own in zip(means, stds, strict=True)]

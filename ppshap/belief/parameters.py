@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -42,7 +43,7 @@ class Parameters:
     def model(self, graph: Parents) -> StructuralModel:
         """Return the model at the centre of its posterior."""
         if self.has_hidden(graph):
-            return Recipe(graph, self._fitter.sample, self._centre).model()
+            return self._recipe(graph).model()
         centres = {family[0]: self._posterior(family).centre for family in graph.items()}
         return assembled(centres, self.columns)
 
@@ -65,8 +66,12 @@ class Parameters:
 
     def _draw_around_hidden(self, graph: Parents, rng: np.random.Generator) -> StructuralModel:
         """A linear district is fitted to a draw of the covariance."""
-        sample, draw = self._fitter.sample, partial(self._draw, int(rng.integers(2**63)))
-        return Recipe(graph, sample, self._centre, draw, _drawn_moments(sample, rng)).model()
+        draw = partial(self._draw, int(rng.integers(2**63)))
+        moments = _drawn_moments(self._fitter.sample, rng)
+        return replace(self._recipe(graph), draw=draw, moments=moments).model()
+
+    def _recipe(self, graph: Parents) -> Recipe:
+        return Recipe(graph, self._fitter.sample, self._centre, self._fitter.only_linear)
 
     def _centre(self, node: str, parents: frozenset[str]) -> Mechanism:
         return self._posterior((node, parents)).centre
@@ -82,6 +87,8 @@ class Parameters:
 
     def _infer(self, node: str, parents: list[str]) -> _Posterior:
         fitter, columns = self._fitter, [self.columns[name] for name in (node, *parents)]
+        if fitter.only_linear and columns[0].is_two_valued and not parents:
+            return _conjugate(partial(self._tables.frequencies, node))
         if all(column.is_discrete for column in columns):
             return _conjugate(partial(self._tables.tables, node, parents))
         assert self._gaussian

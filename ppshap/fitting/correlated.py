@@ -5,7 +5,7 @@ noise's scale. So it has one maximum, which Newton's method finds, and only the 
 are free need a search.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,11 +93,12 @@ class CorrelatedSystem:
         seen = solution.loadings.T @ self._gram @ solution.loadings
         return -solution.log_likelihood, (inverse - inverse @ seen @ inverse)[at] * units
 
-    def equations(self, solution: Solution) -> dict[str, Equation]:
+    def equations(self, solution: Solution, wholly_shared: Collection[str]) -> dict[str, Equation]:
         """Return the nodes' equations, and those of hidden nodes that carry what they share."""
         # Half of the noise that could be private stays so, and every node keeps a density.
-        private = np.linalg.eigvalsh(solution.correlation)[0] / 2
-        shared = np.linalg.cholesky(solution.correlation - private * np.eye(len(self.nodes)))
+        half = np.linalg.eigvalsh(solution.correlation)[0] / 2
+        private = np.array([0.0 if node in wholly_shared else half for node in self.nodes])
+        shared = np.linalg.cholesky(solution.correlation - np.diag(private))
         sources = [shared_noise(node) for node in self.nodes]
         equations = dict.fromkeys(sources, STANDARD_NORMAL)
         means, stds = self._moments.means[self._columns], self._moments.stds[self._columns]
@@ -110,7 +111,7 @@ class CorrelatedSystem:
                 (*parents, *sources[: i + 1]),
                 (*weights.tolist(), *(shared[i, : i + 1] / precision).tolist()),
                 float(intercept),
-                float(private**0.5 / precision),
+                float(private[i] ** 0.5 / precision),
             )
         return equations
 

@@ -48,7 +48,7 @@ class Fitter:
             return ChainModel(self._components(graph, resample), columns)
         if graph.keys() - columns.keys():
             fit = partial(self.mechanism, resample=resample)
-            return Recipe(graph, self._sample(resample), fit).model()
+            return Recipe(graph, self._sample(resample), fit, self.only_linear).model()
         mechanisms = {
             node: self.mechanism(node, parents, resample) for node, parents in graph.items()
         }
@@ -81,9 +81,11 @@ class Fitter:
     def _choose(self, node: str, parents: Collection[str]) -> tuple[Learner, float | None]:
         sample = self.sample
         task = Task(sample.columns[node], [sample.columns[p] for p in sorted(parents)], self._seed)
-        plain = all(column.kind == "continuous" for column in (task.node, *task.parents))
-        if plain and self.only_linear:
-            return task.gaussian, None
+        if self.only_linear and all(parent.kind != "categorical" for parent in task.parents):
+            if task.node.kind == "continuous":
+                return task.gaussian, None
+            if task.node.is_two_valued and not parents:
+                return task.frequencies, None
         _check_identified(task, sample)
         if node in self.regressors and parents:
             return partial(task.given, self.regressors[node]), None

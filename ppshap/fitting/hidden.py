@@ -13,14 +13,15 @@ import networkx as nx
 import torch
 from torch import Tensor
 
-from ppshap.fitting.correlated import CorrelatedSystem, shared_noise
+from ppshap.fitting.correlated import CorrelatedSystem, Solution, shared_noise
 from ppshap.fitting.sample import Moments, Sample
+from ppshap.graphs.acyclic import with_ancestors
 from ppshap.graphs.equivalence import Parents, as_dag
 from ppshap.graphs.identification import tied_to_effect
 from ppshap.graphs.projection import Projection
 from ppshap.inference.copula import truncated_normal
 from ppshap.models.distributions import score_range
-from ppshap.models.driven import Driven, RowScore
+from ppshap.models.driven import Driven, RowScore, residual
 from ppshap.models.linear import assembled
 from ppshap.models.mechanisms import STANDARD_NORMAL, Equation, Mechanism
 from ppshap.models.structural import StructuralModel, natural
@@ -36,6 +37,7 @@ class Recipe:
 
     Attributes:
         fit: Gives a node's best mechanism on some parents.
+        only_linear: Whether least squares is to be used for two-valued nodes' noise too.
         draw, moments: The mechanisms and moments to use, if they are to be others than the best.
         assumed: The pairs whose confounding is taken as known, and ``given`` their mechanisms.
     """
@@ -43,6 +45,7 @@ class Recipe:
     graph: Parents
     sample: Sample
     fit: Fit
+    only_linear: bool
     draw: Fit | None = None
     moments: Moments | None = None
     assumed: Collection[tuple[str, str]] = ()
@@ -82,6 +85,43 @@ class Recipe:
     def assembled(self, mechanisms: Mapping[str, Mechanism]) -> StructuralModel:
         return assembled({**mechanisms, **self.given}, self.sample.columns, self)
 
+    def linear_system(self, graph: Projection, nodes: Collection[str]) -> CorrelatedSystem | None:
+        """Return the system of some whole districts, if they are linear.
+
+        A two-valued node can lend its noise to later nodes, but has no equation to take in theirs.
+        """
+        two_valued, pillows = self._two_valued(nodes), graph.pillows()
+        early = set(with_ancestors(graph.directed, two_valued))
+        order = sorted((n for n in graph.order if n in nodes), key=lambda node: node not in early)
+        for i, node in enumerate(order):
+            if node in two_valued:
+                if any(graph.confounded.has_edge(node, earlier) for earlier in order[:i]):
+                    return None
+            elif not isinstance(self.fit(node, pillows[node]), Equation):
+                return None
+        parents = {node: graph.parents(node) for node in order}
+        return CorrelatedSystem(parents, self.moments or self.sample.moments)
+
+    def linear_mechanisms(
+        self, system: CorrelatedSystem, solution: Solution
+    ) -> dict[str, Mechanism]:
+        """Return the equations. A two-valued node keeps its mechanism, and shares its residual."""
+        two_valued, values = self._two_valued(system.nodes), self.sample.values
+        equations = system.equations(solution, two_valued)
+        mechanisms = dict[str, Mechanism](equations)
+        for node in two_valued:
+            own = self._mechanism(node, self.projection.parents(node))
+            with working_precision():
+                variance = float((values[node] - own.distribution(values).mean).var())
+            # So scaled, the residual covaries with the node as its noise in the equation does.
+            weight = equations[node].weights[-1] / variance
+            mechanisms[shared_noise(node)] = residual(natural(node), own, weight)
+            mechanisms[natural(node)], mechanisms[node] = own, _copy_of(natural(node))
+        return mechanisms
+
+    def _two_valued(self, nodes: Collection[str]) -> list[str]:
+        return [n for n in nodes if self.only_linear and self.sample.columns[n].is_two_valued]
+
     def _mechanism(self, node: str, parents: frozenset[str]) -> Mechanism:
         return (self.draw or self.fit)(node, parents)
 
@@ -94,15 +134,15 @@ class Recipe:
                 continue
             if len(district) == 1:
                 mechanisms[district[0]] = self._mechanism(district[0], pillows[district[0]])
-            elif all(isinstance(self.fit(node, pillows[node]), Equation) for node in district):
-                parents = {node: graph.parents(node) for node in district}
-                system = CorrelatedSystem(parents, self.moments or self.sample.moments)
-                mechanisms |= system.equations(system.best(list(graph.confounded.edges(district))))
+            elif system := self.linear_system(graph, district):
+                solution = system.best(list(graph.confounded.edges(district)))
+                mechanisms |= self.linear_mechanisms(system, solution)
             elif found := tied_to_effect(graph.within(district), features):
                 raise ValueError(
                     f"{found.feature!r} is tied to its own effect by {found.path}. The data do "
                     "settle its value, but only by a ratio of fitted densities, which ppshap has "
-                    'for linear models alone. Fit with mechanisms="linear", or leave it out.'
+                    'for linear models alone. Fit with mechanisms="linear", where no node with '
+                    "classes is confounded with its causes; or leave it out."
                 )
             else:
                 mechanisms |= self._by_formula({node: pillows[node] for node in district}, site)
@@ -121,7 +161,7 @@ class Recipe:
                 mechanisms[node] = Driven(own, None, dict(naturals))
             else:
                 mechanisms[natural(node)] = Driven(own, driver, dict(naturals))
-                mechanisms[node] = Equation((natural(node),), (1.0,), 0.0, 0.0)
+                mechanisms[node] = _copy_of(natural(node))
                 naturals[node] = natural(node)
         return mechanisms
 
@@ -132,3 +172,7 @@ class Recipe:
             low, high = score_range(self.fit(node, parents).distribution(values), values[node])
             u = torch.rand(len(low), generator=seeded_generator(node))
             return truncated_normal(torch.zeros(()), 1.0, low, high, u)
+
+
+def _copy_of(site: str) -> Equation:
+    return Equation((site,), (1.0,), 0.0, 0.0)

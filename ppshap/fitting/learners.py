@@ -35,6 +35,11 @@ class Task:
     def gaussian(self, sample: Sample) -> Fitted:
         return sample.equation(self.node.name, [parent.name for parent in self.parents])
 
+    def frequencies(self, sample: Sample) -> Fitted:
+        """A two-valued root, as an equation, so that its linear effects stay exact."""
+        levels = tuple(self.node.classes.tolist())
+        return sample.equation(self.node.name, [])._replace(levels=levels)
+
     def additive(self, sample: Sample, deep: bool = False, normal: bool = False) -> Fitted:
         """A mean, plus noise with the residuals' own shape."""
         y = sample.values[self.node.name]

@@ -14,7 +14,8 @@ from ppshap.fitting.hidden import Recipe
 from ppshap.fitting.training import inputs_of
 from ppshap.graphs.equivalence import Parents
 from ppshap.graphs.pattern import Edge, hidden_cause
-from ppshap.models.mechanisms import Equation, Mechanism
+from ppshap.graphs.projection import Projection
+from ppshap.models.mechanisms import Mechanism
 from ppshap.models.structural import StructuralModel
 
 
@@ -32,24 +33,28 @@ class Scenarios:
         for pair in pairs:
             graph |= {hidden_cause(*pair): frozenset()}
             graph |= {node: graph[node] | {hidden_cause(*pair)} for node in pair}
-        self._recipe = Recipe(graph, fitter.sample, fitter.mechanism, assumed=pairs)
+        self._recipe = Recipe(
+            graph, fitter.sample, fitter.mechanism, fitter.only_linear, assumed=pairs
+        )
         self._pairs, self._fitter, self._graph = pairs, fitter, self._recipe.projection
         joined = set().union(*(self._graph.district(node) for pair in pairs for node in pair))
         parents = {n: self._graph.parents(n) for n in self._graph.order if n in joined}
+        system = self._recipe.linear_system(Projection.of(graph, fitter.sample.columns), joined)
         swept = nx.Graph(pairs)
         swept.add_nodes_from(parents)
-        self._pattern = nx.to_numpy_array(swept, list(parents))
+        self._pattern = nx.to_numpy_array(swept, system.nodes if system else list(parents))
         lowest, highest = -1 / np.linalg.eigvalsh(self._pattern)[[-1, 0]]
         self.limits = float(lowest), float(highest)
 
-        self._free, pillows = list(self._graph.confounded.edges(parents)), self._graph.pillows()
+        self._free = list(self._graph.confounded.edges(parents))
         self._family: CorrelatedSystem | Copula
-        if all(isinstance(fitter.mechanism(node, pillows[node]), Equation) for node in parents):
-            self._family = CorrelatedSystem(parents, fitter.sample.moments)
+        if system:
+            self._family = system
         elif self._free:
             raise ValueError(
                 f"The graph also confounds {listing(self._free)}, which touches the swept pairs. "
-                'Add that to between, or use mechanisms="linear", which can estimate it.'
+                'Add that to between, or use mechanisms="linear", which can estimate it unless '
+                "a node with classes is confounded with its causes."
             )
         elif unordered := [n for n in parents if fitter.sample.columns[n].output_shape]:
             raise ValueError(
@@ -75,7 +80,7 @@ class Scenarios:
             return self._family.given(identity + (correlation or 1e-9) * self._pattern)
         solution = self._family.best(self._free, identity + correlation * self._pattern)
         misfit = -2 * len(self._fitter.sample) * solution.log_likelihood
-        return {**self._family.equations(solution)}, misfit
+        return self._recipe.linear_mechanisms(self._family, solution), misfit
 
     def yardsticks(self) -> pd.Series:
         """Return the correlation that each measured common cause would leave, were it hidden."""

@@ -76,14 +76,14 @@ class ChainModel:
         return ChainModel([*self.components, last], self.columns)
 
     def as_linear(self) -> LinearSEM | None:
-        """Return the same program as a `LinearSEM`, if every mechanism is linear."""
+        """Return the same program as a `LinearSEM`, if every mechanism is linear-Gaussian."""
         equations: dict[str, Equation] = {}
         for component in self.components:
             factor = torch.linalg.cholesky(component.correlation).tolist()
             sources = tuple(f"{component.noise_name} ({i})" for i in range(len(factor)))
             equations |= dict.fromkeys(sources, STANDARD_NORMAL)
             for (node, own), shares in zip(component.mechanisms.items(), factor, strict=True):
-                if not isinstance(own, Equation):
+                if not isinstance(own, Equation) or own.levels:
                     return None
                 weights = own.weights + tuple(own.std * share for share in shares)
                 equations[node] = Equation(own.parents + sources, weights, own.intercept, 0.0)

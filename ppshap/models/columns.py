@@ -54,10 +54,11 @@ class Column:
         values, quartiles = np.unique(x), np.quantile(x, [0.25, 0.5, 0.75])
         scale = x.std() or 1.0
         shape = x.mean(), scale, quartiles[1], (quartiles[2] - quartiles[0]) or scale
-        if as_continuous and dtype.kind != "b":
+        whole, few = (values == values.round()).all(), len(values) <= min(_FEW_VALUES, len(x) / 5)
+        two_valued = len(values) == 2 and (few or set(values) == {0, 1})
+        if as_continuous and dtype.kind != "b" and not two_valued:
             codes = pd.Index(values) if len(values) <= min(MAX_CATEGORIES, len(x) / 5) else None
             return cls(label, dtype, "continuous", codes, -math.inf, math.inf, *map(float, shape))
-        whole, few = (values == values.round()).all(), len(values) <= min(_FEW_VALUES, len(x) / 5)
         kind = "continuous"
         if set(values) <= {0, 1}:
             kind = "binary"
@@ -83,6 +84,11 @@ class Column:
     def only_classes(self) -> bool:
         """Whether nothing but a choice among `classes` can describe it."""
         return self.kind in ("binary", "categorical", "few-valued")
+
+    @property
+    def is_two_valued(self) -> bool:
+        """Whether it is one of two numbers, so that its mean settles its distribution."""
+        return self.kind in ("binary", "few-valued") and len(self.classes) == 2
 
     @property
     def is_discrete(self) -> bool:

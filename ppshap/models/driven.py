@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ppshap.distributions.quantiles import normal_cdf
 from ppshap.models.distributions import from_score
-from ppshap.models.mechanisms import Mechanism, Values
+from ppshap.models.mechanisms import Equation, Mechanism, Values
 
 
 class Score(Protocol):
@@ -31,6 +31,31 @@ class RowScore:
     def __call__(self, values: Values) -> Tensor:
         row = (normal_cdf(values[self.parents[0]].double()) * len(self.scores)).long()
         return self.scores[row.clamp(max=len(self.scores) - 1)[..., None]][..., 0]
+
+
+@dataclass(frozen=True, eq=False)
+class _Residual:
+    site: str
+    mechanism: Mechanism
+    weight: float
+    description = "residual"
+    score = None
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        return (self.site, *self.mechanism.parents)
+
+    def distribution(self, values: Values) -> dist.Delta:
+        mean = self.mechanism.distribution(values).mean
+        return dist.Delta(self.weight * (values[self.site] - mean))
+
+
+def residual(site: str, mechanism: Mechanism, weight: float) -> Mechanism:
+    """Return ``weight`` times how far a site is from its mechanism's mean; linear if that is."""
+    if not isinstance(mechanism, Equation):
+        return _Residual(site, mechanism, weight)
+    weights = (weight, *(-weight * own for own in mechanism.weights))
+    return Equation((site, *mechanism.parents), weights, -weight * mechanism.intercept, 0.0)
 
 
 @dataclass(frozen=True, eq=False)

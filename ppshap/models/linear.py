@@ -78,6 +78,11 @@ class LinearSEM(StructuralModel):
     def intercepts(self) -> dict[str, float]:
         return {node: own.intercept for node, own in self.mechanisms.items()}
 
+    @property
+    def is_gaussian(self) -> bool:
+        """False if it was fitted with two-valued causes. Then only its means are linear."""
+        return not any(own.levels for own in self.mechanisms.values())
+
     def matrices(self, nodes: Sequence[str]) -> tuple[Tensor, Tensor, Tensor]:
         """Return the weights ``(effects, causes)``, intercepts and noise of an ancestral set."""
         weights, intercepts, std = stacked_matrices([self], nodes)

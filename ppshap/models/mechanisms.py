@@ -13,6 +13,7 @@ from torch.nn.functional import linear, silu
 
 from ppshap.distributions.quantiles import from_numpy
 from ppshap.models.columns import Column
+from ppshap.models.distributions import Numbered
 
 Values = Mapping[str, Tensor]
 
@@ -37,16 +38,19 @@ class Mechanism(Protocol):
 
 
 class Equation(NamedTuple):
-    """A linear mean with Gaussian noise."""
+    """A linear mean with Gaussian noise; or a choice of two ``levels`` that has that mean."""
 
     parents: tuple[str, ...]
     weights: tuple[float, ...]
     intercept: float
     std: float
     score: float | None = None
+    levels: tuple[float, ...] = ()
 
     @property
     def description(self) -> str:
+        if self.levels:
+            return "frequencies"
         return "linear, Gaussian noise" if self.parents else "Gaussian"
 
     def scored(self, score: float) -> Equation:
@@ -56,7 +60,14 @@ class Equation(NamedTuple):
         mean = torch.tensor(self.intercept, dtype=torch.float64)
         for parent, weight in zip(self.parents, self.weights, strict=True):
             mean = mean + weight * values[parent]
-        return dist.Normal(mean, self.std) if self.std else dist.Delta(mean)
+        if not self.levels:
+            return dist.Normal(mean, self.std) if self.std else dist.Delta(mean)
+        low, high = self.levels
+        chance = ((mean - low) / (high - low)).clamp(0, 1)
+        if self.levels == (0, 1):
+            return dist.Bernoulli(chance)
+        logits = torch.stack([1 - chance, chance], -1).log()
+        return Numbered(logits, torch.tensor(self.levels, dtype=torch.float64))
 
 
 STANDARD_NORMAL = Equation((), (), 0.0, 1.0)

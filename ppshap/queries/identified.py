@@ -27,7 +27,7 @@ class Identifier:
         if (key := (frozenset(recipe.graph.items()), tuple(recipe.assumed))) not in self._passed:
             self._check(recipe)
             self._passed.add(key)
-        if isinstance(model, LinearSEM):
+        if isinstance(model, LinearSEM) and (self._intervenes or model.is_gaussian):
             return model
         if self._intervenes:
             return recipe.for_interventions(self._players.features, self._site)

@@ -206,7 +206,7 @@ def _closed_form(systems: LinearSystems, question: Question) -> Method:
 def _for_linear(model: LinearSEM, question: Question) -> Method:
     target, columns = question.target, _check_nodes(model, question)
     observational = question.payoff == "observational"
-    if not observational and not _is_affine(question):
+    if not (model.is_gaussian if observational else _is_affine(question)):
         return _as_program(model, question)
     orderings, players = question.game_plan(model.drawn)
     ancestors = question.ancestors(model.drawn)
@@ -230,8 +230,9 @@ def _for_chain(model: ChainModel, question: Question) -> Method:
     if question.payoff != "interventional":
         if not linear and question.payoff == "observational":
             raise ValueError(
-                'The observational payoff of a chain graph needs mechanisms="linear". It does not '
-                "depend on the causal story, so fit any DAG that has the same edges instead."
+                'The observational payoff of a chain graph needs mechanisms="linear" and '
+                "continuous columns. It does not depend on the causal story, so fit any DAG that "
+                "has the same edges instead."
             )
         return _for_linear(linear, question) if linear else _as_program(model, question)
     orderings, players = question.game_plan(model.graph)
