@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ppshap.fitting.dummies import Dummies, category_name, root_dummy, with_categories
 from ppshap.fitting.hidden import Recipe
 from ppshap.fitting.learners import Learner, Task
 from ppshap.fitting.sample import Sample, redundant_parent
@@ -15,11 +16,13 @@ from ppshap.fitting.selection import select
 from ppshap.fitting.training import inputs_of
 from ppshap.graphs.chain import ChainGraph
 from ppshap.graphs.equivalence import Parents
-from ppshap.inference.copula import draw_within
+from ppshap.inference.copula import determined, draw_within
 from ppshap.models.chain import ChainModel, Component
+from ppshap.models.columns import OneHot
 from ppshap.models.distributions import Numbered, score_range
+from ppshap.models.dummies import Dummy
 from ppshap.models.linear import assembled
-from ppshap.models.mechanisms import Fitted, Learned, Mechanism
+from ppshap.models.mechanisms import Learned, Mechanism
 from ppshap.models.structural import StructuralModel
 from ppshap.noise import seeded_generator
 from ppshap.tapes.precision import working_precision
@@ -39,13 +42,15 @@ class Fitter:
     ) -> None:
         self.only_linear, self.regressors, self._seed = only_linear, regressors, seed
         self.sample, self._samples = sample, {0: sample}
+        self.dummies = Dummies(sample)
         self._learners: dict[tuple[str, frozenset[str]], tuple[Learner, float | None]] = {}
-        self._mechanisms: dict[tuple[str, frozenset[str], int], Fitted] = {}
+        self._mechanisms: dict[tuple[str, frozenset[str], int], Mechanism] = {}
 
     def model(self, graph: Parents | ChainGraph, resample: int = 0) -> StructuralModel | ChainModel:
         columns = self.sample.columns
         if isinstance(graph, ChainGraph):
-            return ChainModel(self._components(graph, resample), columns)
+            return ChainModel(self._components(self.dummies.split(graph), resample), columns)
+        graph = self.dummies.joined(graph)
         if graph.keys() - columns.keys():
             fit = partial(self.mechanism, resample=resample)
             return Recipe(graph, self._sample(resample), fit, self.only_linear).model()
@@ -54,17 +59,34 @@ class Fitter:
         }
         return assembled(mechanisms, columns)
 
-    def mechanism(self, node: str, parents: frozenset[str], resample: int = 0) -> Fitted:
+    def mechanism(self, node: str, parents: frozenset[str], resample: int = 0) -> Mechanism:
         if (key := (node, parents, resample)) not in self._mechanisms:
-            with working_precision():
-                if (node, parents) not in self._learners:  # resamples keep the whole table's choice
-                    self._learners[node, parents] = self._choose(node, parents)
-                learner, score = self._learners[node, parents]
-                mechanism = learner(self._sample(resample))
-            if score is not None:
-                mechanism = mechanism.scored(score)
-            self._mechanisms[key] = mechanism
+            one_hot = self.sample.columns[node].one_hot
+            fit = partial(self._dummy, one_hot) if one_hot else self._learned
+            self._mechanisms[key] = fit(node, self.sample.distinct(parents), resample)
         return self._mechanisms[key]
+
+    def _learned(self, node: str, parents: frozenset[str], resample: int) -> Mechanism:
+        with working_precision():
+            if (node, parents) not in self._learners:  # resamples keep the whole table's choice
+                self._learners[node, parents] = self._choose(node, parents)
+            learner, score = self._learners[node, parents]
+            mechanism = learner(self._sample(resample))
+        return mechanism if score is None else mechanism.scored(score)
+
+    def _dummy(
+        self, one_hot: OneHot, node: str, parents: frozenset[str], resample: int
+    ) -> Mechanism:
+        others = {name: level for level, name in enumerate(one_hot.names) if name in parents}
+        causes = parents.difference(others)
+        if self.only_linear and not causes:
+            return root_dummy(self._sample(resample), node, list(others))
+        category = self._categories.mechanism(category_name(one_hot), causes, resample)
+        return Dummy(category, one_hot.names.index(node), others)
+
+    @cached_property
+    def _categories(self) -> Fitter:
+        return Fitter(with_categories(self.sample), self.only_linear, {}, self._seed)
 
     def _sample(self, resample: int) -> Sample:
         if resample not in self._samples:
@@ -123,8 +145,7 @@ class Fitter:
                 lambda _: torch.rand(low.shape, generator=generator),
             )
             correlation = scores.T.corrcoef().nan_to_num().fill_diagonal_(1)
-            pivots = torch.linalg.cholesky_ex(correlation)
-            if pivots.info or pivots.L.diagonal().min() < 1e-6:
+            if determined(correlation) is not None:
                 raise ValueError(
                     f"One of {list(mechanisms)} is determined by the others and their parents, so "
                     "the component has no density. Remove that column."

@@ -99,7 +99,7 @@ class Recipe:
                     return None
             elif not isinstance(self.fit(node, pillows[node]), Equation):
                 return None
-        parents = {node: graph.parents(node) for node in order}
+        parents = {node: self.sample.distinct(graph.parents(node)) for node in order}
         return CorrelatedSystem(parents, self.moments or self.sample.moments)
 
     def linear_mechanisms(

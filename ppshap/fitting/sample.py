@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 from torch import Tensor
 
 from ppshap.errors import listing
-from ppshap.models.columns import Column
+from ppshap.models.columns import Column, OneHot
 from ppshap.models.mechanisms import Equation
 
 
@@ -47,6 +47,15 @@ class Sample:
         return {name for name, values in self.values.items() if (values != values[0]).any()}
 
     @cached_property
+    def one_hots(self) -> list[OneHot]:
+        return list(dict.fromkeys(c.one_hot for c in self.columns.values() if c.one_hot))
+
+    def distinct(self, parents: frozenset[str]) -> frozenset[str]:
+        """Return the parents, less one dummy of each complete set, which the rest determine."""
+        whole = (own for own in self.one_hots if own.complete and parents.issuperset(own.names))
+        return parents.difference(own.names[-1] for own in whole)
+
+    @cached_property
     def moments(self) -> Moments:
         data = torch.stack(list(self.values.values()), 1).numpy()
         means = data[0] + (data - data[0]).mean(0)  # exact for a constant column
@@ -78,7 +87,7 @@ class Sample:
         # Generalised cross-validation: leaving one row out, at no further cost.
         score = 1 - unexplained * ((len(self) - 1) / (len(self) - 1 - len(x))) ** 2
         return Equation(
-            tuple(parents), tuple(weights.tolist()), *map(float, (intercept, std, score))
+            tuple(parents), tuple(weights.tolist()), float(intercept), float(std), float(score)
         )
 
 

@@ -33,6 +33,7 @@ class Scenarios:
         for pair in pairs:
             graph |= {hidden_cause(*pair): frozenset()}
             graph |= {node: graph[node] | {hidden_cause(*pair)} for node in pair}
+        graph = fitter.dummies.joined(graph)
         self._recipe = Recipe(
             graph, fitter.sample, fitter.mechanism, fitter.only_linear, assumed=pairs
         )

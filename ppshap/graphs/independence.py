@@ -175,6 +175,7 @@ def _basis(column: pd.Series) -> Array:
         codes = pd.factorize(column)[0]
         return _orthonormal(np.eye(codes.max() + 1)[codes, 1:])
     x, z = column.to_numpy(np.float64), _normal_scores(column)
+    x = x / abs(x).max()  # or its squares could leave float64's range
     x = (x - x.mean()) / x.std()
     # A natural cubic spline of the normal scores, which suits skewed columns too.
     cubes = (z[:, None] - np.linspace(-2, 2, 5)).clip(min=0) ** 3

@@ -7,6 +7,19 @@ from torch import Tensor
 from torch.special import ndtr, ndtri
 
 SWEEPS = 12
+_LEAST_VARIANCE = 1e-12  # left by the others; below it, rounding would show in the values
+
+
+def determined(correlation: Tensor) -> int | None:
+    """Return a member that is constant, or all but determined by the others, if there is one."""
+    factor, failure = torch.linalg.cholesky_ex(correlation.nan_to_num())
+    pivots = factor.diagonal()[: int(failure) - 1 if failure else None]
+    first = [*(pivots.square() < _LEAST_VARIANCE).nonzero()[:, 0].tolist(), len(pivots)][0]
+    if first < len(correlation):
+        return first
+    # Members are conditioned on in every order, and each is tightest when it comes last.
+    loose = torch.cholesky_inverse(factor).diagonal() < 1 / _LEAST_VARIANCE
+    return None if loose.all() else int((~loose).nonzero()[-1])
 
 
 def among_held(correlation: Tensor, held: Tensor) -> Tensor:

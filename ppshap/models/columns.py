@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,30 @@ from ppshap.errors import listing
 
 MAX_CATEGORIES = 200
 _FEW_VALUES = 8
+_MAX_SPAN = 1e140  # sums of squares, and ratios of two columns, must stay finite
+
+
+class OneHot(NamedTuple):
+    """The dummies of one category. If they are ``complete``, no level was dropped."""
+
+    names: tuple[str, ...]
+    complete: bool
+
+    def check(self, rows: pd.DataFrame) -> None:
+        """Raise if a row is at two levels, or at none where it must be at one."""
+        dummies = rows[[label for label in rows if str(label) in self.names]]
+        least = self.complete and dummies.shape[1] == len(self.names)
+        if len(bad := rows.index[~dummies.sum(axis=1).between(int(least), 1)]):
+            raise ValueError(
+                f"{'Exactly' if self.complete else 'At most'} one of {listing(self.names)} must "
+                f"be 1, as in the table, but that is not so in row {listing(bad)}."
+            )
+
+    def refusal(self, problem: str) -> ValueError:
+        return ValueError(
+            f"{listing(self.names)} exclude each other in the data, as one category's dummies "
+            f"do, but {problem}. Replace them with one categorical column; see pd.from_dummies."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +50,7 @@ class Column:
         kind: "continuous"; "count" or "integer"; "binary"; "few-valued", for other numbers with
             at most 8 values; or "categorical".
         low, high: Natural bounds that the data keep to: 0 and 1, or none.
+        one_hot: The dummies that it is one of, if any.
     """
 
     label: Hashable
@@ -38,6 +63,7 @@ class Column:
     scale: float = 1.0
     median: float = 0.0
     spread: float = 1.0
+    one_hot: OneHot | None = None
 
     @classmethod
     def of(cls, series: pd.Series, as_continuous: bool) -> Column:
@@ -52,13 +78,18 @@ class Column:
             return cls(label, dtype, "categorical", _categories(series))
         x = series.to_numpy(np.float64)
         values, quartiles = np.unique(x), np.quantile(x, [0.25, 0.5, 0.75])
-        scale = x.std() or 1.0
-        shape = x.mean(), scale, quartiles[1], (quartiles[2] - quartiles[0]) or scale
+        if (span := float(values[-1]) - float(values[0])) and not 1 / _MAX_SPAN < span < _MAX_SPAN:
+            raise ValueError(
+                f"{label!r} spans {span:.3g}, so its variance is beyond float64. Change its unit."
+            )
+        scale = float(x.std()) or 1.0
+        spread = float(quartiles[2] - quartiles[0]) or scale
+        shape = float(x.mean()), scale, float(quartiles[1]), spread
         whole, few = (values == values.round()).all(), len(values) <= min(_FEW_VALUES, len(x) / 5)
         two_valued = len(values) == 2 and (few or set(values) == {0, 1})
         if as_continuous and dtype.kind != "b" and not two_valued:
             codes = pd.Index(values) if len(values) <= min(MAX_CATEGORIES, len(x) / 5) else None
-            return cls(label, dtype, "continuous", codes, -math.inf, math.inf, *map(float, shape))
+            return cls(label, dtype, "continuous", codes, -math.inf, math.inf, *shape)
         kind = "continuous"
         if set(values) <= {0, 1}:
             kind = "binary"
@@ -70,7 +101,7 @@ class Column:
         # Small numbers are shares only if they come near 1; otherwise their unit is just large.
         high = 1.0 if low == 0 and 0.5 < values[-1] <= 1 else math.inf
         levels = pd.Index(values) if few else None
-        return cls(label, dtype, kind, levels, low, high, *map(float, shape))
+        return cls(label, dtype, kind, levels, low, high, *shape)
 
     @property
     def name(self) -> str:

@@ -9,7 +9,7 @@ from torch.linalg import solve_triangular
 
 from ppshap.distributions.quantiles import normal_quantile
 from ppshap.graphs.acyclic import with_ancestors
-from ppshap.inference.copula import among_held
+from ppshap.inference.copula import among_held, determined
 from ppshap.models.linear import LinearSEM
 from ppshap.noise import Noise
 from ppshap.orderings.players import Players
@@ -35,7 +35,8 @@ class _Gaussian(Payoff):
         wanted = torch.eye(len(nodes), dtype=std.dtype)[places]
         effects = solve_triangular(-weights, wanted, upper=False, left=False, unitriangular=True)
         self.means, loadings = effects @ intercepts, effects * std
-        self.scales = loadings[:count].norm(dim=1)
+        largest = loadings[:count].abs().amax(1)  # squares of extreme scales would not be finite
+        self.scales = largest * (loadings[:count] / largest[:, None]).norm(dim=1)
         loadings[:count] /= self.scales[:, None]
         self.covariance = loadings @ loadings.T
         self.correlation = self.covariance[:count, :count]
@@ -49,11 +50,7 @@ class _Gaussian(Payoff):
         self.batch_draws = max(32, 2**21 // (1 + count**2))
 
     def _check_density(self) -> None:
-        factor, failure = torch.linalg.cholesky_ex(self.correlation.nan_to_num())
-        pivots = factor.diagonal()[: int(failure) - 1 if failure else None]
-        # Below this, rounding in the covariance would show in the values.
-        fixed = [*(pivots < 1e-6).nonzero()[:, 0].tolist(), len(pivots)][0]
-        if fixed < len(self.names):
+        if (fixed := determined(self.correlation)) is not None:
             raise ValueError(
                 f"The feature {self.names[fixed]!r} is constant, or a deterministic function of "
                 "other features, so conditioning on it has no density. Leave it out, or give it "

@@ -3,9 +3,11 @@
 from typing import Any
 
 from ppshap.errors import NotIdentifiedError, check_known, listing
+from ppshap.fitting.dummies import check_held_together
 from ppshap.fitting.hidden import Recipe
 from ppshap.graphs.identification import Confounding, find_clash, find_hedge
 from ppshap.graphs.pattern import shown
+from ppshap.models.chain import ChainModel
 from ppshap.models.linear import LinearSEM
 from ppshap.models.structural import RECIPE, StructuralModel
 from ppshap.orderings.players import Players
@@ -22,6 +24,8 @@ class Identifier:
 
     def __call__(self, model: Any) -> Any:
         """Return the model to explain in place of ``model``, or raise."""
+        if self._intervenes and isinstance(model, StructuralModel | ChainModel):
+            check_held_together(model, self._players)
         if not isinstance(model, StructuralModel) or not (recipe := model.recipe):
             return model
         if (key := (frozenset(recipe.graph.items()), tuple(recipe.assumed))) not in self._passed:

@@ -103,6 +103,8 @@ def posterior(
     sample = as_sample(data, nodes, linear)
     if constant := [node for node in nodes if node not in sample.varying]:
         raise ValueError(f"{listing(constant)} is constant, so it says nothing of graphs. Drop it.")
+    if sample.one_hots:
+        raise sample.one_hots[0].refusal("posterior would weigh each as a variable of its own")
     gaussian, tables = _conjugate(sample)
     score = _score(gaussian, tables, linear, given[1] if given else None)
     if score is gaussian and mechanisms == "auto" and not predictors:

@@ -86,6 +86,8 @@ def encoded(table: pd.DataFrame, columns: Mapping[str, Column]) -> pd.DataFrame:
 def as_fitted(table: pd.DataFrame, columns: Mapping[str, Column]) -> pd.DataFrame:
     """Return the table in the dtypes that a model was fitted on."""
     table = encoded(table, columns).copy()
+    for one_hot in dict.fromkeys(own.one_hot for own in columns.values() if own.one_hot):
+        one_hot.check(table)
     for label in table.columns:
         if column := columns.get(str(label)):
             table[label] = pd.Series(column.decode(table[label].to_numpy())).array

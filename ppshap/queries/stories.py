@@ -163,6 +163,8 @@ class Population:
         while True:
             (story,) = generator.choices(self.stories, cum_weights=cumulative)
             graph = story.draw(generator) if isinstance(story, EquivalenceClass) else story
+            if not isinstance(graph, ChainGraph):  # what is upstream depends on these edges too
+                graph = self.fitter.dummies.joined(graph)
             resample = generator.randint(1, self.bootstrap) if self.bootstrap else 0
             key = id(graph) if isinstance(graph, ChainGraph) else _upstream(graph, target)
             parents = {} if isinstance(graph, ChainGraph) else graph

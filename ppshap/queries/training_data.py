@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 
 from ppshap.errors import check_complete, check_known, check_unique
+from ppshap.fitting.dummies import with_one_hots
 from ppshap.fitting.fitter import Fitter
 from ppshap.fitting.sample import Sample
 from ppshap.models.columns import Column
@@ -85,7 +86,7 @@ def as_sample(table: pd.DataFrame, nodes: Sequence[str], only_linear: bool) -> S
         node: torch.tensor(column.encode(table[column.label]).to_numpy(np.float64, copy=True))
         for node, column in columns.items()
     }
-    return Sample(columns, values, torch.arange(len(table)))
+    return with_one_hots(Sample(columns, values, torch.arange(len(table))))
 
 
 def rows_with(covariance: pd.DataFrame) -> pd.DataFrame:
