@@ -22,7 +22,6 @@ from ppshap.models.chain import ChainModel
 from ppshap.models.columns import Column, OneHot
 from ppshap.models.mechanisms import Equation
 from ppshap.models.structural import StructuralModel
-from ppshap.orderings.players import Players
 
 _FALSE_ALARM = 0.01  # the chance of taking any two independent columns for dummies
 
@@ -162,9 +161,11 @@ def _adjacent(graph: Parents, a: str, b: str) -> bool:
     return a in graph[b] or b in graph[a]
 
 
-def check_held_together(model: StructuralModel | ChainModel, players: Players) -> None:
+def check_held_together(
+    model: StructuralModel | ChainModel, groups: Sequence[Sequence[str]]
+) -> None:
     """Raise if a dummy would be held while one that is drawn before it may be hot."""
-    for held in players.members:
+    for held in groups:
         for name in held:
             if name not in model.columns or not (one_hot := model.columns[name].one_hot):
                 continue

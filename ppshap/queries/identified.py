@@ -25,7 +25,7 @@ class Identifier:
     def __call__(self, model: Any) -> Any:
         """Return the model to explain in place of ``model``, or raise."""
         if self._intervenes and isinstance(model, StructuralModel | ChainModel):
-            check_held_together(model, self._players)
+            check_held_together(model, self._players.members)
         if not isinstance(model, StructuralModel) or not (recipe := model.recipe):
             return model
         if (key := (frozenset(recipe.graph.items()), tuple(recipe.assumed))) not in self._passed:
