@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.quasirandom import SobolEngine
 
+from ppshap.distributions.quantiles import normal_cdf
 from ppshap.proposal import Proposal, Tilted
 
 REPLICATES = 32
@@ -109,13 +110,21 @@ class Noise:
 
     @cached_property
     def tilted(self) -> Tilted:
-        assert self._sequence.proposal
-        return self._sequence.proposal.draw(self._plain(_COMPONENT, 1)[:, 0], self._plain)
+        proposal = self._sequence.proposal
+        assert proposal
+        u = torch.cat([self._plain(k, at.stop - at.start) for k, at in proposal.columns.items()], 1)
+        return proposal.tilt(self._plain(_COMPONENT, 1)[:, 0], torch.special.ndtri(u))
+
+    @cached_property
+    def _tilted_uniforms(self) -> Tensor:
+        return normal_cdf(self.tilted.scores)
 
     def uniform(self, name: Hashable, size: int) -> Tensor:
         """Return float64 numbers strictly between 0 and 1, ``(draws, size)``."""
-        if not self._sequence.proposal or (u := self.tilted.uniforms.get(name)) is None:
+        proposal = self._sequence.proposal
+        if not proposal or name not in proposal.columns:
             return self._plain(name, size)
+        u = self._tilted_uniforms[:, proposal.columns[name]]
         if size <= u.shape[1]:
             return u[:, :size]
         return torch.cat([u, self._plain(name, size)[:, u.shape[1] :]], 1)

@@ -2,14 +2,18 @@
 
 import linecache
 import sys
+from contextvars import ContextVar
 from traceback import walk_stack
 from types import FrameType
 from typing import NamedTuple
 
 NUMERICAL_LIBRARIES = frozenset(
-    ["networkx", "numpy", "opt_einsum", "pandas", "ppshap", "pyro", "scipy", "sklearn", "torch"]
+    "narwhals networkx numpy opt_einsum pandas ppshap pyro scipy sklearn torch".split()  # noqa: SIM905
 )
 _LIBRARIES = NUMERICAL_LIBRARIES | sys.stdlib_module_names | {"tqdm"}
+
+# Whether the running code is inside one step of a tape, which every replay runs afresh.
+inside_step = ContextVar("inside_step", default=False)
 
 
 class Line(NamedTuple):

@@ -1,14 +1,12 @@
 """Importance sampling of noise: some draws are sent where a rare event is, and weighted down."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-
-from ppshap.distributions.quantiles import normal_cdf
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +27,9 @@ class Tilt:
 
 
 class Tilted(NamedTuple):
-    """Draws from a proposal: the noise by name, and each draw's tilt, or none, and weight."""
+    """Draws from a proposal: their normal scores, and each one's tilt, or none, and weight."""
 
-    uniforms: dict[Hashable, Tensor]
+    scores: Tensor
     components: Tensor
     plain: Tensor
     weights: Tensor
@@ -44,29 +42,28 @@ class Proposal:
         sizes: dict[Hashable, int] = {}
         for name, scores in (item for tilt in tilts for item in tilt.scores.items()):
             sizes[name] = max(sizes.get(name, 0), scores.shape[1])
-        self._columns = lay_out(sizes)
+        self.columns = lay_out(sizes)
         self.shares = torch.cat([shares, (1 - shares.sum(0, keepdim=True)).clamp(min=0)]).double()
-        self.means = torch.zeros(len(self.shares), sum(sizes.values()), dtype=torch.float64)
-        self.stds = torch.ones_like(self.means)
+        self._means = torch.zeros(len(self.shares), sum(sizes.values()), dtype=torch.float64)
+        self._stds = torch.ones_like(self._means)
         for i, tilt in enumerate(tilts):
             for name, scores in tilt.scores.items():
-                at = slice(start := self._columns[name].start, start + scores.shape[1])
-                self.means[i, at], self.stds[i, at] = scores
+                at = slice(start := self.columns[name].start, start + scores.shape[1])
+                self._means[i, at], self._stds[i, at] = scores
 
-    def draw(self, choice: Tensor, plain: Callable[[Hashable, int], Tensor]) -> Tilted:
-        """Tilt ``plain`` noise, by the component that each draw's uniform ``choice`` picks."""
-        shares, means, stds = (x.to(choice.device) for x in (self.shares, self.means, self.stds))
-        components = torch.searchsorted(shares.cumsum(0)[:-1], choice.contiguous())
-        u = torch.cat([plain(name, at.stop - at.start) for name, at in self._columns.items()], 1)
-        z = means[components] + stds[components] * torch.special.ndtri(u)
-        weights = (-(log_ratio(z, means, stds) + shares.log()).logsumexp(1)).exp()
-        u = normal_cdf(z)
-        uniforms = {name: u[:, at] for name, at in self._columns.items()}
-        return Tilted(uniforms, components, components == len(shares) - 1, weights)
+    def tilt(self, choice: Tensor, z: Tensor) -> Tilted:
+        """Move standard normal ``(draws, columns)``, by the tilt that ``choice`` picks."""
+        which = torch.searchsorted(self.shares.to(z).cumsum(0)[:-1], choice.contiguous())
+        z = self._means.to(z)[which] + self._stds.to(z)[which] * z
+        return Tilted(z, which, which == len(self.shares) - 1, self.weights(z))
+
+    def weights(self, z: Tensor) -> Tensor:
+        logs = log_ratio(z, self._means.to(z), self._stds.to(z)) + self.shares.to(z).log()
+        return (-logs.logsumexp(-1)).exp()
 
 
 def log_ratio(z: Tensor, means: Tensor, stds: Tensor) -> Tensor:
-    """Return each Gaussian's log density over the standard one's, ``(draws, Gaussians)``."""
+    """Return each Gaussian's log density over the standard one's, ``(..., Gaussians)``."""
     precisions = stds**-2
     offsets = (means.square() * precisions / 2 + stds.log()).sum(1)
     return z.square() @ ((1 - precisions) / 2).T + z @ (means * precisions).T - offsets

@@ -133,6 +133,7 @@ RECORDED = {
     "where method": lambda a, b: a.where(a > b, 2 * b),
     "clamp": lambda a, b: a.clamp(min=b).clip(-1, tensor(1.0)) + torch.max(a, b),
     "complex": lambda a, b: torch.complex(a, b).conj().mul(1j).real,
+    "bits": lambda a, b: (a.view(torch.int64) < 0) * b,
     "unbind": lambda a, b: sum(w * x for w, x in zip((1, -2), torch.stack([a, b]), strict=True)),
     "seeded generator": lambda a, b: a * np.random.default_rng(0).normal() + b,
 }
@@ -146,7 +147,6 @@ UNRECORDED = {
     "write at sampled index": write_at_sampled_index,
     "write under NumPy": write_under_numpy,
     "out of sight": out_of_sight,
-    "bits": lambda a, b: (a.view(torch.int64) < 0) * b,
     "legacy constructor": lambda a, b: torch.Tensor([a, b]).prod(),
 }
 

@@ -145,3 +145,8 @@ def test_tiny_concentrations_keep_their_odds(family):
 
     e = explain(model, {"a": 1e-4}, target="y", tolerance=0.2)
     assert_within_error(e.full_values, 0.25, e.full_stderr)
+
+
+def test_a_count_of_minus_zero_trials_has_no_successes():
+    u = torch.tensor([0.2, 0.9], dtype=torch.float64)
+    assert not counts.binomial_quantile(u, torch.tensor(-0.0), torch.tensor(0.5)).any()

@@ -83,7 +83,9 @@ def doubled_by(event, mean):
 @pytest.mark.parametrize("name", [*EVENTS, *SLOW_EVENTS])
 def test_an_event_that_no_plain_draw_would_meet_is_counted(name):
     tolerance = 0.03 if name in EVENTS else 0.08
-    e = explain(doubled_by(*(EVENTS | SLOW_EVENTS)[name]), {"a": 2.0}, target="y", tolerance=tolerance)
+    e = explain(
+        doubled_by(*(EVENTS | SLOW_EVENTS)[name]), {"a": 2.0}, target="y", tolerance=tolerance
+    )
     assert_values(e, 4)
     assert e.stderr <= 1.001 * tolerance * e.values
 
@@ -129,7 +131,9 @@ def test_a_threshold_inside_a_predictor_is_met(payoff):
     def predictor(x):
         return x.a + x.a * (x.b > 4.3) / above(4.3)
 
-    e = explain(LinearSEM({}, {"a": 1.0, "b": 1.0}), {"a": 2.0, "b": 0.0}, target=predictor, payoff=payoff)
+    e = explain(
+        LinearSEM({}, {"a": 1.0, "b": 1.0}), {"a": 2.0, "b": 0.0}, target=predictor, payoff=payoff
+    )
     assert_values(e, [3, -1])
 
 

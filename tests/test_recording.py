@@ -36,7 +36,10 @@ def batched_and_slow(program, row, draws=128):
             return None
         circuit, noise = trace.circuit(target.slots(trace)), NoiseSequence({}, 0).block(0, draws)
         coalitions = torch.from_numpy(np.random.default_rng(0).random((len(row), draws)) < 0.3)
-        paths = Replayed(simulator, target, players, circuit, CPU), Looped(simulator, target, players, circuit, False)
+        paths = (
+            Replayed(simulator, target, players, circuit, CPU),
+            Looped(simulator, target, players, circuit, False),
+        )
         return [path.worth(coalitions, tensor([0]), noise).expand(1, draws, 1) for path in paths]
 
 
@@ -82,7 +85,8 @@ def test_chance_and_memory_outside_pyro_are_not_frozen(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "line"), [("cycle", "next(iterator)"), ("last run", "self.last"), ("array", "self.array")]
+    ("name", "line"),
+    [("cycle", "next(iterator)"), ("last run", "self.last"), ("array", "self.array")],
 )
 def test_such_a_model_gets_its_right_value_and_the_line_to_change(name, line):
     with pytest.warns(SlowModelWarning) as caught:
@@ -130,6 +134,10 @@ def test_the_callers_autograd_mode_changes_nothing(mode):
 
 def test_a_tape_prints_as_its_operations():
     with isolated(0), warnings.catch_warnings():
-        simulator = Simulator(lambda: pyro.deterministic("y", 2 - pyro.sample("a", dist.Normal(0.0, 1.0)).tanh()), {}, {})
+        simulator = Simulator(
+            lambda: pyro.deterministic("y", 2 - pyro.sample("a", dist.Normal(0.0, 1.0)).tanh()),
+            {},
+            {},
+        )
         text = str(simulator.record(lambda *_: {}).tape)
     assert all(part in text for part in ("= input()", "= tanh(%", "= constant(2.0)", "= sub(%"))

@@ -105,7 +105,11 @@ PLAIN = with_mean(lambda a: a)
 
 @pytest.mark.parametrize(
     "model",
-    [SetAfterwards()(PLAIN), poutine.replay(PLAIN, poutine.trace(PLAIN).get_trace()), sometimes_held],
+    [
+        SetAfterwards()(PLAIN),
+        poutine.replay(PLAIN, poutine.trace(PLAIN).get_trace()),
+        sometimes_held,
+    ],
 )
 def test_a_feature_that_the_model_overrules_is_refused(model):
     with pytest.raises(ValueError, match=r"own poutine\.do to the (feature|target)"):
@@ -209,7 +213,9 @@ def test_a_mixture_of_categoricals_is_explained_by_its_classes(classes):
         choice = dist.Categorical(torch.stack([1 - share, share]))
         pyro.sample("y", dist.MixtureSameFamily(choice, dist.Categorical(table)))
 
-    assert_values(explain(model, {"share": 1.0}, target="y"), [0.2] if classes == 2 else [-0.2, 0.2, 0])
+    assert_values(
+        explain(model, {"share": 1.0}, target="y"), [0.2] if classes == 2 else [-0.2, 0.2, 0]
+    )
 
 
 LIMIT, EDGES = tensor(0.1), tensor([0.1, 0.7])
@@ -239,7 +245,10 @@ def test_a_predictor_still_gets_that_row_bit_for_bit():
 
 def test_a_row_near_a_cut_off_that_float32_holds_exactly_keeps_its_side():
     limit = tensor(1.7e9)
-    assert explain(with_mean(lambda a: 1.0 * (a > limit)), {"a": 1.7e9 + 1}, target="y").full_values == 1
+    assert (
+        explain(with_mean(lambda a: 1.0 * (a > limit)), {"a": 1.7e9 + 1}, target="y").full_values
+        == 1
+    )
 
 
 @pytest.mark.parametrize("slow", [False, True])
@@ -261,5 +270,7 @@ def test_levels_are_told_apart_however_close_and_matched_however_rounded(levels,
         pyro.deterministic("x", levels[i])
         pyro.sample("y", N(1.0 * i, 1.0))
 
-    e = explain(unbatchable(model) if slow else model, {"x": row}, target="y", payoff="observational")
+    e = explain(
+        unbatchable(model) if slow else model, {"x": row}, target="y", payoff="observational"
+    )
     assert_values(e, 0.3, truth_stderr=1e-7)

@@ -58,7 +58,7 @@ def _quantile(
     def search(u: Array, guess: Array, *parameters: Array) -> Array:
         return _least_count(u, guess, lambda k, at: cdf(k, *(own[at] for own in parameters)))
 
-    z, variance = normal_quantile(u), mean * (1 + skew) / 2
+    z, variance = normal_quantile(u), (mean * (1 + skew) / 2).abs()  # a mean may be -0.0
     spread, squared = variance.sqrt(), z * z
     second = (skew.square() * (z * (squared - 7) / 144)).sub_(z * (squared - 1) / 48)
     smooth = mean.addcmul(spread, z).addcmul_(skew, (squared - 1) / 6).addcdiv_(second, spread)
@@ -66,7 +66,7 @@ def _quantile(
     # Twice the expansion's next term, which bounds its error wherever this leaves any room.
     error = (skew.clamp(min=1) ** 3 / variance) * (1 / 20 + squared / 40 + squared**2 / 80)
     sure = (error < 0.1) & (smooth.sub_(guess).abs_().add_(error) < 0.5 - 1e-6) & (guess > 2)
-    guess = torch.where(error < 1, guess, mean.round()).clamp_(min=0)
+    guess = torch.where(error < 1, guess, mean.round()).clamp_(min=0).abs_()
     slowly = from_numpy(search)
     if guess.numel() > FEW:
         slowly = partial(_from_zero, slowly)

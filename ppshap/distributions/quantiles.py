@@ -10,6 +10,7 @@ from scipy import special
 from torch import Tensor
 from torch.overrides import wrap_torch_function
 
+from ppshap.obstacles import inside_step
 from ppshap.tapes.elementwise import elementwise
 from ppshap.tapes.precision import to_working_precision, working_precision
 
@@ -22,7 +23,7 @@ def one_step(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     @wraps(function)
     def on_tensors(*tensors: Tensor) -> Tensor:
-        with working_precision():
+        with working_precision(), inside_step.set(True):
             result = function(*(own.detach().double() for own in tensors))
         return to_working_precision(result)
 

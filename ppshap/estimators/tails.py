@@ -65,9 +65,9 @@ def refuse_heavy_tails(tail_index: Tensor, draws: int) -> None:
         )
 
 
-def refuse_if_heavy(draws: Tensor) -> None:
-    """Judge plain ``(draws, outputs)`` of a target."""
-    peaks, only = Peaks(1), torch.tensor([0])
+def refuse_if_heavy(draws: Tensor, plain: Tensor | None) -> None:
+    """Judge ``(draws, outputs)`` of a target."""
+    peaks, only = Peaks(1, 2), torch.tensor([0])
     sizes = (draws - draws.contiguous().median(0).values).abs().amax(1)
-    peaks.add(only, bucket_peaks(sizes[None], 0))
+    peaks.add(only, bucket_peaks(sizes[None], 0, plain))
     refuse_heavy_tails(torch.stack(peaks.tail_index(only, len(draws))), len(draws))

@@ -8,7 +8,7 @@ from typing import Literal
 
 from ppshap.errors import check_unique
 from ppshap.files.lines import add_edge, on_line
-from ppshap.graphs.pattern import ANSWERS, FORWARD, KINDS, MARK, NEITHER, Pattern
+from ppshap.graphs.pattern import ANSWERS, FORWARD, KIND_KEYS, KINDS, MARK, NEITHER, Pattern
 
 Row = tuple[int, list[str]]  # a line number and its cells
 Role = Literal["causes", "effects"]
@@ -88,6 +88,8 @@ def _edge_list(rows: list[Row], header: list[str]) -> Pattern:
                 if cell.lower() in KINDS or MARK.fullmatch(cell):
                     key = "kind" if cell.isalpha() else "mark"
                     row[key] = row.get(key) or cell
+            # In a list of edges, such a column can only be meant for their kinds.
+            row["kind"] = next(filter(None, map(row.get, KIND_KEYS)), "")
             if not (cause and effect):
                 raise ValueError(f"An edge needs a cause and an effect, but it has {cells}.")
             if strength and _number(strength) == 0:

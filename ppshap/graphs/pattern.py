@@ -29,7 +29,7 @@ _LATENT_IF = {
     **dict.fromkeys(["latent", "islatent", "hidden", "unobserved", "unmeasured"], True),
     **dict.fromkeys(["observed", "isobserved", "observable", "measured"], False),
 }
-_KIND_KEYS = ("kind", "type", "edge", "edgetype", "interaction", "direction", "mark")
+KIND_KEYS = ("kind", "type", "edge", "edgetype", "interaction", "direction", "mark")
 _SYMBOLS = {"directed": "->", "undirected": "--", "bidirected": "<->"}
 _MARK_ENDS = {"": "tail", "<": "arrow", ">": "arrow", "o": "circle", "@": "circle"}
 _DOT_DIRECTIONS = {"none": NEITHER, "forward": FORWARD, "back": BACK, "both": BOTH}
@@ -205,7 +205,7 @@ def _ends(edge: str, attributes: Attributes, usual: Ends) -> Ends | None:
         return None
     if is_latent(edge, _plain(attributes, _LATENT_IF)):
         raise ValueError(f"The edge {edge} is marked as latent. Mark a node, or make it <->.")
-    own = _plain(attributes, [*_KIND_KEYS, *KINDS, "dir", "arrowtail", "arrowhead"])
+    own = _plain(attributes, [*KIND_KEYS, *KINDS, "dir", "arrowtail", "arrowhead"])
     try:
         choices = list(_choices(own, usual))
     except ValueError as error:
@@ -219,7 +219,8 @@ def _ends(edge: str, attributes: Attributes, usual: Ends) -> Ends | None:
 def _choices(own: Mapping[str, str], usual: Ends) -> Iterator[list[Ends]]:
     """Yield the ends that each attribute allows."""
     for key, value in own.items():
-        if key in _KIND_KEYS:
+        # Under the other keys a word may as well describe the edge, as "activation" does.
+        if key == "kind" or (key in KIND_KEYS and (value in KINDS or MARK.fullmatch(value))):
             yield KINDS.get(value) or [ends_of(value)]
         elif key in KINDS:
             flag = is_true(value, key)

@@ -11,6 +11,7 @@ from ppshap.noise import Noise
 from ppshap.orderings.players import Players
 from ppshap.payoffs.payoff import Exact
 from ppshap.payoffs.targets import Predictor, check_finite
+from ppshap.proposal import Tilt, blind_tilts
 
 
 class BackgroundPrediction(Exact):
@@ -36,6 +37,9 @@ class BackgroundPrediction(Exact):
     def noise_sizes(self) -> dict[Hashable, int]:
         return {"reference row": 1}
 
+    def suspects(self) -> list[Tilt]:
+        return blind_tilts(self.noise_sizes)
+
     def exactly(self, coalitions: Tensor, rows: Tensor) -> Tensor:
         pairs = torch.cartesian_prod(rows, torch.arange(coalitions.shape[1])).view(-1, 2)
         means = []
@@ -48,13 +52,22 @@ class BackgroundPrediction(Exact):
 
     def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
         picks = (noise.uniform("reference row", 1)[:, 0] * len(self._references)).long()
-        return self._predict(coalitions[:, None], rows, self._references[picks])
+        return self._predict(coalitions[:, None], rows, self._by_prediction[picks])
 
     def ends(self, rows: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         return self._base, self._predict(self.relevant[:, None, None], rows, self._references[:1])
 
     def start(self, base: Tensor, rows: Tensor, noise: Noise) -> Tensor:
         return self.worth(~self.relevant[:, None], rows[:1], noise)
+
+    @cached_property
+    def _by_prediction(self) -> Tensor:
+        """The reference rows in an order that puts outliers in the tails of the noise."""
+        nobody, first = ~self.relevant[:, None, None], torch.tensor([0])
+        parts = [self._predict(nobody, first, own)[0] for own in self._references.split(self.batch)]
+        deviations = (draws := torch.cat(parts)) - draws.mean(0)
+        widest = deviations.abs().argmax(1, keepdim=True)
+        return self._references[deviations.gather(1, widest)[:, 0].argsort(stable=True)]
 
     @cached_property
     def _base(self) -> Tensor:

@@ -15,6 +15,7 @@ from ppshap.noise import Noise
 from ppshap.orderings.players import Players
 from ppshap.payoffs.payoff import Exact, Pointwise
 from ppshap.payoffs.targets import Outcome, Target, check_finite
+from ppshap.proposal import Tilt, blind_tilts
 from ppshap.tapes.precision import working_precision
 
 _Uniform = Callable[[Hashable, int], Tensor]
@@ -44,6 +45,9 @@ class ChainPayoff(Pointwise):
     @property
     def noise_sizes(self) -> dict[Hashable, int]:
         return {c.noise_name: len(c.mechanisms) for c in self._components}
+
+    def suspects(self) -> list[Tilt]:
+        return blind_tilts(self.noise_sizes)
 
     def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
         return self._worth(coalitions, rows, noise.uniform)
@@ -102,6 +106,9 @@ class ChainPayoff(Pointwise):
 
 class LinearChainPayoff(ChainPayoff, Exact):
     """With linear mechanisms, the mean is the value at the median of all the noise."""
+
+    def suspects(self) -> list[Tilt]:
+        return []
 
     def exactly(self, coalitions: Tensor, rows: Tensor) -> Tensor:
         def median(name: Hashable, size: int) -> Tensor:

@@ -74,7 +74,8 @@ def order_for(function: Function, table: pd.DataFrame, name: str, stated: bool) 
                 f"{listing(misled[0].fitted)}, in that order. Select them by name inside {name}."
             )
     for reading in readings:
-        if not (stated or reading.is_named):
+        # A function that makes an array of the table has chosen to go by position.
+        if reading.is_labelled and not (stated or reading.is_named):
             raise ValueError(
                 f"{name} passes columns by position to {reading.estimator}, which does not know "
                 f"their names. Give their order as features, or select them by name inside {name}."

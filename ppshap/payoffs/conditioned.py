@@ -1,6 +1,7 @@
 """The observational payoff of any program, by sequential Monte Carlo over its noise."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -22,6 +23,9 @@ from ppshap.payoffs.targets import Outcome, Target
 from ppshap.programs.handlers import Statement
 from ppshap.programs.simulator import Simulator
 from ppshap.programs.trace import read_density
+from ppshap.proposal import Proposal, Tilted
+from ppshap.rare.effects import effects_of, proposal_from
+from ppshap.rare.suspects import find_suspects, follow_branches
 
 MAX_DIMENSIONS = 300
 _MEMORY = 2**21  # numbers in the particles of one batch
@@ -77,6 +81,14 @@ class Conditioned(Simulated):
         self.max_samples = 2**10 if self.obstacle else 2**16
         # Visiting every coalition leaves no error from orderings, but takes 32 visits at least.
         self.max_coalitions = int(max(16, len(players) * 0.01 / tolerance**2))
+        circuit = trace.circuit(self.target.slots(trace))
+        tilts = (
+            follow_branches(circuit, simulator)
+            if self.obstacle
+            else find_suspects(circuit, simulator, not isinstance(target, Outcome))
+        )
+        tilts = [tilt for tilt in tilts if tilt.scores.keys() <= self._runner.columns.keys()]
+        self._proposal = proposal_from(effects_of(tilts, self._natural_runs))
         self._widths = [self._scout(row, particles) for row in range(len(simulator.index))]
         self.lessons = torch.full((len(self._widths),), particles)  # what each row has needed
 
@@ -92,21 +104,28 @@ class Conditioned(Simulated):
         return Separation(graph)
 
     @cached_property
-    def natural_draws(self) -> Tensor:
-        """Many plain draws of the target, ``(draws, outputs)``, from validated runs."""
-        count, generator, draws = 2**10 if self.obstacle else 2**17, seeded_generator(), []
+    def natural_draws(self) -> tuple[Tensor, Tensor | None]:
+        """Many draws of the target, ``(draws, outputs)``, and which are plain if some are not."""
+        count = 2**10 if self.obstacle else 2**17
+        parts = list(self._natural_runs(self._proposal, count))
+        plain = [tilted.plain for _, tilted in parts if tilted]
+        return torch.cat([draws for draws, _ in parts], 2)[0, 0], torch.cat(
+            plain
+        ) if plain else None
+
+    def _natural_runs(
+        self, proposal: Proposal | None, count: int
+    ) -> Iterator[tuple[Tensor, Tilted | None]]:
+        generator, parts = seeded_generator(), max(1, count * self._dimensions // _MEMORY)
         nobody = torch.zeros(1, len(self.players.features), dtype=torch.bool)
-        parts = max(1, count * self._dimensions // _MEMORY)
         for part in range(parts):
             z = torch.randn(1, count // parts, self._dimensions, generator=generator).double()
-            cases = Cases(
-                0, nobody, nobody, torch.tensor([part % (self.simulator.draw_count or 1)])
-            )
+            z, tilted = _tilt(proposal, self._runner, z, generator) if proposal else (z, None)
+            posterior_draw = torch.tensor([part % (self.simulator.draw_count or 1)])
+            cases = Cases(0, nobody, nobody, posterior_draw)
             self._validate(*self._runner.checks(z, cases), None)
-            draws.append(
-                self._checked(self._runner.outcome(z, cases), None).expand(*z.shape[:2], -1)
-            )
-        return torch.cat(draws, 1)[0]
+            draws = self._checked(self._runner.outcome(z, cases), None)
+            yield draws.expand(1, *z.shape[:2], -1), tilted
 
     def probe(self) -> list[Tensor]:
         z = torch.randn(1, 4, self._dimensions, generator=seeded_generator()).double()
@@ -117,7 +136,8 @@ class Conditioned(Simulated):
 
     @cached_property
     def _natural_moments(self) -> tuple[Tensor, Tensor]:
-        return torch.std_mean(self.natural_draws, 0)
+        draws, plain = self.natural_draws
+        return torch.std_mean(draws if plain is None else draws[plain], 0)
 
     def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
         held = (coalitions.T[..., None] & torch.from_numpy(self.players.membership)).any(1)
@@ -187,7 +207,14 @@ class Conditioned(Simulated):
         widths = torch.where(free, effort.widths, 1.0).double()
         parts = [
             infer(
-                _Problems(self._runner, cases.select(part), free[part], widths[part]),
+                _Problems(
+                    self._runner,
+                    cases.select(part),
+                    free[part],
+                    widths[part],
+                    self._proposal,
+                    generator,
+                ),
                 effort.particles,
                 generator,
             )
@@ -225,6 +252,8 @@ class _Problems:
     cases: Cases
     free: Tensor
     widths: Tensor
+    proposal: Proposal | None
+    generator: torch.Generator
 
     def log_likelihood(self, z: Tensor, which: Tensor) -> Tensor:
         cases = self.cases.select(which)
@@ -233,7 +262,10 @@ class _Problems:
         if (widths > 1).any():
             total -= (z.square() @ (widths.square() - 1)[..., None])[..., 0] / 2
             z = z * widths[:, None]
-        densities = self.runner.log_densities(z, cases)
+        return total + self._log_density(z, cases)
+
+    def _log_density(self, z: Tensor, cases: Cases) -> Tensor:
+        total, densities = z.new_zeros(z.shape[:2]), self.runner.log_densities(z, cases)
         for name, scored, log_p in zip(
             self.runner.features, cases.scored.T, densities, strict=True
         ):
@@ -246,6 +278,38 @@ class _Problems:
         return total
 
     def outcome(self, z: Tensor, which: Tensor) -> Tensor:
-        z = z * self.widths[which, None]
-        target = self.runner.outcome(z, self.cases.select(which)).expand(*z.shape[:2], -1)
+        z, cases = z * self.widths[which, None], self.cases.select(which)
+        target = self.runner.outcome(z, cases).expand(*z.shape[:2], -1)
+        if self.proposal:
+            target = self._with_rare_events(self.proposal, z, cases, target)
         return torch.cat([target, z.abs() > _TAIL, z.abs() > _END], -1)
+
+    def _with_rare_events(
+        self, proposal: Proposal, z: Tensor, cases: Cases, target: Tensor
+    ) -> Tensor:
+        """Leave the part of the mean that lies in rare events to copies that are sent there."""
+        moved, tilted = _tilt(proposal, self.runner, z, self.generator)
+        weights, plain = tilted.weights.view(z.shape[:2]), proposal.shares[-1]
+        ordinary = plain * proposal.weights(z[..., _dimensions_of(proposal, self.runner)])
+        ratios = (self._log_density(moved, cases) - self._log_density(z, cases)).exp()
+        rare = (weights * (1 - plain * weights) * ratios)[..., None]
+        centre = target.median(1, keepdim=True).values
+        copies = torch.where(rare > 0, self.runner.outcome(moved, cases) - centre, 0.0)
+        return centre + ordinary[..., None] * (target - centre) + rare * copies
+
+
+def _dimensions_of(proposal: Proposal, runner: ParticleLoop | ParticleReplay) -> list[int]:
+    starts = {name: runner.columns[name].start for name in proposal.columns}
+    return [starts[k] + i for k, at in proposal.columns.items() for i in range(at.stop - at.start)]
+
+
+def _tilt(
+    proposal: Proposal, runner: ParticleLoop | ParticleReplay, z: Tensor, generator: torch.Generator
+) -> tuple[Tensor, Tilted]:
+    """Return particles in which the proposal's dimensions are drawn afresh, from it."""
+    moved, dimensions = z.clone(), _dimensions_of(proposal, runner)
+    choice = torch.rand(z.shape[0] * z.shape[1], generator=generator, dtype=z.dtype)
+    fresh = torch.randn(len(choice), len(dimensions), generator=generator, dtype=z.dtype)
+    tilted = proposal.tilt(choice, fresh)
+    moved[..., dimensions] = tilted.scores.view(*z.shape[:2], -1)
+    return moved, tilted

@@ -15,6 +15,7 @@ from ppshap.noise import Noise
 from ppshap.orderings.players import Players
 from ppshap.payoffs.payoff import Affine, Payoff
 from ppshap.payoffs.targets import Predictor, check_finite
+from ppshap.proposal import Tilt, blind_tilts
 
 
 class _Gaussian(Payoff):
@@ -113,6 +114,9 @@ class GaussianPrediction(_Gaussian):
     @property
     def noise_sizes(self) -> dict[Hashable, int]:
         return {"features": len(self.names)}
+
+    def suspects(self) -> list[Tilt]:
+        return blind_tilts(self.noise_sizes)
 
     def _natural(self, noise: Noise) -> Tensor:
         return normal_quantile(noise.uniform("features", len(self.names))) @ self._factor.T

@@ -1,6 +1,7 @@
 """The interventional or marginal payoff of a program that cannot be batched."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -58,18 +59,22 @@ class Looped(Simulated):
     def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
         features = [self._features(coalition) for coalition in coalitions.T.tolist()]
         absent = self._natural(noise)[0] if self._marginal else [{}] * noise.draws
-        runs = [
-            self._run(noise, draw, absent[draw] | self.simulator.at(row, features[draw]), row, {})
-            for row in rows.tolist()
-            for draw in range(noise.draws)
-        ]
+        runs = _shuffled(
+            noise,
+            [
+                partial(self._run, noise, draw, absent[draw] | self.simulator.at(row, own), row, {})
+                for row in rows.tolist()
+                for draw, own in enumerate(features)
+            ],
+        )
         return self._checked(self.target(stack_runs(runs, (len(rows), noise.draws))), rows)
 
     def _natural(self, noise: Noise) -> tuple[list[dict[str, Tensor]], Tensor]:
         """Return the features and the target of each natural run. All rows share them."""
         if not (scratch := noise.scratch(self)):
             features: list[dict[str, Tensor]] = [{} for _ in range(noise.draws)]
-            runs = [self._run(noise, draw, {}, 0, own) for draw, own in enumerate(features)]
+            calls = [partial(self._run, noise, i, {}, 0, own) for i, own in enumerate(features)]
+            runs = _shuffled(noise, calls)
             empty = self._checked(self.target(stack_runs(runs, (1, noise.draws))), None)
             scratch.update(features=features, empty=empty)
         return scratch["features"], scratch["empty"]
@@ -99,3 +104,10 @@ class Looped(Simulated):
             self.simulator.run(noise, draw, visit, held, row, posterior_draw)
 
         return picked(self.target, run, held)
+
+
+def _shuffled(noise: Noise, runs: Sequence[Callable[[], list[Tensor]]]) -> list[list[Tensor]]:
+    """Make the runs in a random order, or a model's own cycle could keep step with the draws."""
+    order = torch.randperm(len(runs), generator=noise.generator("order of runs")).tolist()
+    results = {i: runs[i]() for i in order}
+    return [results[i] for i in range(len(runs))]

@@ -1,7 +1,9 @@
 """The interventional or marginal payoff of a program, by replaying its tape on batches."""
 
+import math
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from itertools import batched
 
 import torch
 from torch import Tensor
@@ -64,6 +66,9 @@ class Replayed(Simulated, Flippable):
         self._noise_plan = Plan(tape, needed - varying, kept | tape.reads(varying))
         self._worth_plan = Plan(tape, varying, set(results))
         self._full_plan = Plan(tape, (tape.upstream(results, cut) & varying) - cut, set(results))
+        drawn = {slot for slot, _ in circuit.noise.values()}.union(circuit.parameters.values())
+        self._full_is_fixed = drawn.isdisjoint(tape.upstream(outputs, cut))
+        self._fixed_full: dict[tuple[int, ...], Tensor] = {}
         self._constants = {slot: value for slot, value in tape.constants.items() if slot in needed}
         # Uniform noise keeps its precision, or its tails would be lost.
         self._rounded = tape.reads({slot for slot in varying if tape.steps[slot].inputs})
@@ -94,8 +99,12 @@ class Replayed(Simulated, Flippable):
 
     def ends(self, rows: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         (values, empty), rows = self._on(noise), rows.to(self.device)
+        if (key := tuple(rows.tolist())) in self._fixed_full:
+            return empty, self._fixed_full[key]
         held = {x.value: self._held[name][rows, None] for name, x in self._switches.items()}
-        return empty, self._result(self._full_plan(values | held), rows)
+        full = self._result(self._full_plan(values | held), rows)
+        self._fixed_full = {key: full} if self._full_is_fixed else {}
+        return empty, full
 
     def worth(
         self, coalitions: Tensor, rows: Tensor, noise: Noise, dtype: torch.dtype = torch.float64
@@ -109,9 +118,20 @@ class Replayed(Simulated, Flippable):
         values = self._inputs(coalitions, rows, noise, dtype)
         runs = self._flips(values, coalitions, players, len(rows), dtype, noise.scratch(self))
         yield self._result(next(runs), rows)
-        for flipped in runs:
-            draws = self.target([flipped[slot] for slot in self.circuit.outputs])
-            yield self._checked(draws, rows) if dtype == torch.float64 else draws
+        shape = len(rows), noise.draws
+        # A predictor's every call has a price, so it takes as many flips at once as fit a batch.
+        at_once = 1 if isinstance(self.target, Outcome) else self.batch // math.prod(shape)
+        outputs = ([flipped[slot] for slot in self.circuit.outputs] for flipped in runs)
+        for some in batched(outputs, max(1, at_once), strict=False):
+            if len(some) == 1:
+                results = [self.target(some[0])]
+            else:
+                joined = [
+                    torch.cat([x.expand(shape) for x in own], 1) for own in zip(*some, strict=True)
+                ]
+                results = list(self.target(joined).chunk(len(some), 1))
+            for draws in results:
+                yield self._checked(draws, rows) if dtype == torch.float64 else draws
 
     def float32_suffices(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
         """Compare every step, since one that rarely reaches the target may still be spoilt."""

@@ -4,22 +4,25 @@ In float32, 0.1 is a little above the float64 0.1. A row with one of them, and a
 it with the other, mean the same number, so the model is shown its own.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ppshap.tapes.elementwise import TESTS
+from ppshap.tapes.memory import address
+from ppshap.tapes.tape import Slot, Tape
+
 _LARGEST_TABLE = 4096  # larger constants are data or weights, not cut-offs
 
-type Ties = tuple[Tensor, Tensor]  # sorted values of a feature, and the constant that each means
+type Ties = Mapping[float, float]  # values of a feature, and the constant that each means
 
 
 def is_rounded(values: NDArray[np.floating]) -> NDArray[np.bool_]:
     """Say which are float32 fractions that only approximate the decimals they print as."""
-    with np.errstate(over="ignore"):
-        single = values.astype(np.float32)
+    single = _single(values)
     rounded = (single == values) & (values != values.round())
     rounded[rounded] = single[rounded].astype(str).astype(np.float64) != values[rounded]
     return rounded
@@ -30,7 +33,7 @@ def as_numbers(constants: Iterable[object]) -> NDArray[np.float64]:
     parts = [np.zeros(0)]
     for constant in constants:
         if isinstance(constant, Tensor) and constant.is_floating_point():
-            if constant.numel() <= _LARGEST_TABLE and constant.layout == torch.strided:
+            if constant.numel() <= _LARGEST_TABLE and address(constant):
                 parts.append(np.array(constant.detach().flatten().tolist()))
         elif isinstance(constant, float | np.floating | np.ndarray):
             array = np.ravel(constant)
@@ -38,31 +41,52 @@ def as_numbers(constants: Iterable[object]) -> NDArray[np.float64]:
     return np.unique(np.concatenate(parts))
 
 
-def find_ties(held: Mapping[str, Tensor], constants: NDArray[np.float64]) -> dict[str, Ties]:
-    """Return, by feature, the values that differ from a constant only by that rounding."""
-    ties = {}
-    with np.errstate(over="ignore"):
-        keys = constants.astype(np.float32)
-        for name, column in held.items():
-            values = np.unique(column.double().numpy())
-            values = values[np.isin(values.astype(np.float32), keys)]
-            pairs = [
-                (value, meant)
-                for value in values[~np.isin(values, constants[is_rounded(constants)])]
-                for meant in _meant(value, constants[keys == np.float32(value)])
-            ]
-            if pairs:
-                sources, targets = torch.tensor(pairs, dtype=torch.float64).T.contiguous()
-                ties[name] = sources, targets
+def has_near(column: Tensor, constants: NDArray[np.float64]) -> bool:
+    """Say whether any value is near a constant, in a way that rounding may account for."""
+    values = column.double().numpy().ravel()
+    near = constants[np.isin(_single(constants), _single(values))]
+    return bool(len(near) and is_rounded(np.append(near, values)).any())
+
+
+def find_ties(column: Tensor, candidates: Iterable[NDArray[np.float64]]) -> Ties:
+    """Return the values that differ from a constant only by that rounding.
+
+    Args:
+        candidates: Groups of constants. A value is held against the first that has any near it.
+    """
+    values, ties = np.unique(column.double().numpy()), {}
+    for constants in candidates:
+        is_near = np.isin(_single(values), _single(constants))
+        for value in values[is_near]:
+            near = constants[_single(constants) == _single(value)]
+            rounded = is_rounded(np.append(near, value))
+            if value not in near and len(meant := near[rounded[:-1] | rounded[-1]]):
+                ties[float(value)] = float(meant[0])
+        values = values[~is_near]
     return ties
 
 
-def _meant(value: float, near: NDArray[np.float64]) -> NDArray[np.float64]:
-    rounded = is_rounded(np.append(near, value))
-    return near[rounded[:-1] | rounded[-1]][:1]
+def constants_met(tape: Tape, slot: Slot, drawn: Collection[Slot]) -> list[NDArray[np.float64]]:
+    """Return the constants that a value is compared with, and then all that it meets or comes from.
+
+    Args:
+        drawn: The values of sites that have noise of their own, past which no tie survives.
+    """
+    reached, compared = {slot}, set[Slot]()
+    for later, step in enumerate(tape.steps[slot:], slot):
+        if later not in drawn and not reached.isdisjoint(step.inputs):
+            reached.add(later)
+            compared.update(step.inputs if step.op in TESTS else ())
+    met = tape.reads(reached) | tape.upstream([slot], set(drawn) - {slot, *tape.steps[slot].inputs})
+    return [as_numbers(map(tape.constants.get, slots)) for slots in (compared, met)]
 
 
-def as_meant(value: Tensor, ties: Ties | None) -> Tensor:
-    for source, target in zip(*(part.tolist() for part in ties or ()), strict=True):
-        value = torch.where(value == source, target, value)
+def _single(values: NDArray[np.floating] | np.floating) -> NDArray[np.float32]:
+    with np.errstate(over="ignore"):
+        return np.asarray(values, np.float32)
+
+
+def as_meant(value: Tensor, ties: Ties) -> Tensor:
+    for given, meant in ties.items():
+        value = torch.where(value == given, meant, value)
     return value

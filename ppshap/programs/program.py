@@ -99,6 +99,8 @@ class Program:
         def natural_value(statement: Statement) -> Tensor:
             self._check(statement, seen)
             seen.add(statement.name)
+            if statement.observed and statement.name in self.redrawn:
+                statement = _afresh(statement)
             if statement.name in self.rounded:
                 statement = replace(statement, rounded=True)
             value = self._value(statement, uniform, parameters)
@@ -123,7 +125,7 @@ class Program:
             )
 
     def as_meant(self, name: str, value: Tensor) -> Tensor:
-        return as_meant(value, self.ties.get(name))
+        return as_meant(value, self.ties.get(name, {}))
 
     def _value(
         self, statement: Statement, uniform: NamedUniform, parameters: Mapping[str, Tensor]
@@ -132,10 +134,7 @@ class Program:
         if name in parameters:
             return _fitted(name, parameters[name], distribution)
         if statement.given is not None:
-            given = torch.as_tensor(statement.given)
-            if not (statement.observed and name in self.redrawn):
-                return given
-            distribution = _expanded_to(distribution, given)
+            return torch.as_tensor(statement.given)
         calls = count()
         return samplers.draw(distribution, lambda s: uniform((name, next(calls)), torch.Size(s)))
 
@@ -163,12 +162,13 @@ def _own_copy(value: Tensor) -> Tensor:
     return to_working_precision(value).clone()
 
 
-def _expanded_to(distribution: Any, data: Tensor) -> Any:
-    """Return a distribution for as many units as were observed, which Pyro leaves implicit."""
-    batch = data.shape[: data.dim() - len(getattr(distribution, "event_shape", ()))]
-    if batch.numel() == 1 or not hasattr(distribution, "batch_shape"):
-        return distribution
-    return distribution.expand(np.broadcast_shapes(batch, distribution.batch_shape))
+def _afresh(statement: Statement) -> Statement:
+    """Return an observed site without its data, for as many units as they had."""
+    d, data = statement.distribution, torch.as_tensor(statement.given)
+    units = data.shape[: data.dim() - len(getattr(d, "event_shape", ()))]
+    if units.numel() > 1 and hasattr(d, "batch_shape"):
+        d = d.expand(np.broadcast_shapes(units, d.batch_shape))
+    return replace(statement, distribution=d, density=d, given=None)
 
 
 def _fitted(name: str, value: Tensor, distribution: Any) -> Tensor:

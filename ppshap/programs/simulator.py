@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import networkx as nx
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -167,20 +168,22 @@ class Simulator:
 
     def _allow_for_float32(self, trace: Trace) -> bool:
         """Find where the rows meet the model's rounded constants; say whether that is news."""
-        constants = cutoffs.as_numbers([*trace.tape.constants.values(), *self._footprint.constants])
-        ties = cutoffs.find_ties(self.held, constants)
-        out_of_sight = bool(trace.recorder.exits) and cutoffs.is_rounded(constants).any()
-        rounded = frozenset(
-            name
-            for name, column in self.held.items()
-            if self.statements[name].is_point
-            if out_of_sight
-            or trace.rounds(name)
-            or cutoffs.is_rounded(column.double().numpy()).any()
-        )
-        is_news = bool(ties.keys() - self.program.ties.keys() or rounded - self.program.rounded)
-        if is_news:
-            self.program.ties, self.program.rounded = ties, rounded
+        tape, ties, rounded = trace.tape, {}, set()
+        out_of_sight = cutoffs.as_numbers(self._footprint.constants if trace.recorder.exits else ())
+        anywhere = np.append(cutoffs.as_numbers(tape.constants.values()), out_of_sight)
+        for name, column in self.held.items():
+            site = trace.sites[name]
+            if cutoffs.has_near(column, anywhere):  # which few rows do
+                met = cutoffs.constants_met(tape, site.value, trace.drawn)
+                ties[name] = cutoffs.find_ties(column, [*met, out_of_sight])
+            if site.statement.is_point:
+                sources = tape.upstream([site.natural], trace.drawn) & trace.recorder.float32
+                used = cutoffs.as_numbers(map(tape.constants.get, sources))
+                if cutoffs.is_rounded(np.append(used, column.double().numpy())).any():
+                    rounded.add(name)
+        ties = {name: own for name, own in ties.items() if own} | dict(self.program.ties)
+        is_news = (ties, rounded) != (self.program.ties, self.program.rounded)
+        self.program.ties, self.program.rounded = ties, frozenset(rounded)
         return is_news
 
     def trace(self, read: Reader, outputs: Collection[str]) -> tuple[Trace, Obstacle | None]:

@@ -14,7 +14,6 @@ from torch.distributions import Distribution, Transform
 from ppshap.distributions import families
 from ppshap.obstacles import Line, Obstacle, users_line
 from ppshap.programs.circuit import Check, Circuit, Switch
-from ppshap.programs.cutoffs import as_numbers, is_rounded
 from ppshap.programs.handlers import Statement
 from ppshap.programs.program import Program, Uniforms
 from ppshap.tapes.fusion import fused
@@ -167,11 +166,11 @@ class Trace:
                 graph.add_edges_from((earlier, name) for earlier in names[:position])
         return graph
 
-    def rounds(self, name: str) -> bool:
-        """Say whether a float32 constant has a part in computing the site from those drawn."""
-        drawn = {site.value for site in self.sites.values() if not site.statement.deterministic}
-        slots = self.tape.upstream([self.sites[name].natural], drawn) & self.recorder.float32
-        return bool(is_rounded(as_numbers(self.tape.constants[slot] for slot in slots)).any())
+    @cached_property
+    def drawn(self) -> set[Slot]:
+        """Where the sites that have noise of their own lie."""
+        sites = [site for site in self.sites.values() if not site.statement.deterministic]
+        return {slot for site in sites for slot in (site.natural, site.value)}
 
     def obstacle(self, outputs: Collection[Slot], end: int) -> Obstacle | None:
         """Return why the first ``end`` steps cannot be trusted to give ``outputs``, if so."""

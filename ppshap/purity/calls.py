@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from inspect import CO_OPTIMIZED
 from sys import monitoring
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
@@ -12,6 +12,7 @@ from ppshap.obstacles import (
     NUMERICAL_LIBRARIES,
     Line,
     Obstacle,
+    inside_step,
     is_users,
     module_of,
     package,
@@ -31,6 +32,7 @@ _EXCEPTIONS = frozenset(["_to_dlpack", "input", "now", "open", "seed", "today", 
 _OUTPUT = frozenset(["flush", "write"])
 # Libraries come here for a fresh seed, as `numpy.random.default_rng()` does.
 _ENTROPY = frozenset(["random", "secrets"])
+_CACHED = type(cache(int))
 _TOOL_IDS = (3, 4, 2, 1, 0)  # the first two are reserved for no debugger or profiler
 
 RANDOM = "draws random numbers outside pyro.sample"
@@ -58,11 +60,14 @@ class WatchedRun:
         finally:
             monitoring.free_tool_id(self._tool)
 
+    def _is_watched(self) -> bool:
+        return threading.get_ident() == self._thread and not inside_step.get()
+
     def _on_start(self, code: CodeType, offset: int) -> object:
         module = module_of(frame := sys._getframe(1))
         if module not in _ENTROPY and not (is_users(module) and code.co_flags & CO_OPTIMIZED):
             return monitoring.DISABLE
-        if threading.get_ident() != self._thread:
+        if not self._is_watched():
             return None
         if module in _ENTROPY:
             self.obstacle = self.obstacle or Obstacle(RANDOM, users_line())
@@ -72,7 +77,7 @@ class WatchedRun:
         return None
 
     def _on_call(self, code: CodeType, offset: int, callee: object, first: object) -> None:
-        if self.obstacle or threading.get_ident() != self._thread:
+        if self.obstacle or not self._is_watched():
             return
         if name := _unless_repeatable(callee):
             unknown = f"calls {name}, which may give another result in every run"
@@ -84,6 +89,8 @@ def _unless_repeatable(callee: object) -> str | None:
     """Return the name of what a call runs, unless it is known or will be watched in its turn."""
     while isinstance(callee, partial | MethodType):
         callee = callee.func if isinstance(callee, partial) else callee.__func__
+    if isinstance(callee, _CACHED):
+        callee = callee.__wrapped__
     if not isinstance(callee, type) and isinstance(type(callee).__call__, FunctionType):
         callee = type(callee).__call__
     module = _home(callee)

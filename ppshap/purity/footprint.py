@@ -10,6 +10,7 @@ from torch import Tensor
 from ppshap.obstacles import Obstacle
 from ppshap.purity.calls import RANDOM, WatchedRun
 from ppshap.purity.state import GENERATORS, Entry, State, is_opaque
+from ppshap.tapes.memory import address
 
 _REMEMBERS = "reads something that an earlier run has changed"
 
@@ -45,7 +46,7 @@ class Footprint:
             i
             for i, (old, new) in enumerate(zip(before, after, strict=False))
             if isinstance(old.value, Tensor) and isinstance(new.value, Tensor)
-            if i in changed or not old.value.is_set_to(new.value)
+            if i in changed or address(old.value) != address(new.value)
         ]
         kinds = (float, np.floating, np.ndarray, Tensor)
         self.constants = [x.value for x in after if isinstance(x.value, kinds)]

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from ppshap.obstacles import Line, is_users, module_of, package
+from ppshap.tapes.memory import address
 
 GENERATORS = (
     np.random.Generator,
@@ -126,9 +127,9 @@ def _named(
 def _contents(value: object) -> Hashable:
     if isinstance(value, GENERATORS):
         return pickle.dumps(value)
-    if isinstance(value, Tensor) and type(value) in (Tensor, torch.nn.Parameter):
-        dense = value.detach().to_dense().cpu().resolve_conj().flatten().clone()
-        return zlib.crc32(dense.view(torch.uint8).numpy().data)
+    if isinstance(value, Tensor) and address(value):
+        flat = value.detach().cpu().resolve_conj().flatten().clone()
+        return zlib.crc32(flat.view(torch.uint8).numpy().data)
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return zlib.crc32(value.tobytes())
     if isinstance(value, bytearray) or type(value).__module__ == "array":

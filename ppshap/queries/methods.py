@@ -146,7 +146,7 @@ def _for_program(simulator: Simulator, question: Question) -> Method:
         payoff = Conditioned(simulator, target, players, question.tolerance)
         obstacle = payoff.obstacle
         if not payoff.bounded:
-            refuse_if_heavy(payoff.natural_draws)
+            refuse_if_heavy(*payoff.natural_draws)
 
     kind += " one draw at a time" if obstacle else ""
     method = _method(kind, payoff, orderings, question.ancestors(graph))

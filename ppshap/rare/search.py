@@ -42,11 +42,11 @@ def search(
     matter: Tensor,
     generator: torch.Generator,
 ) -> dict[int, Found]:
-    """Return where each of ``events`` happens, unless it is out of reach.
+    """Return, by position, where each of ``events`` happens, unless it is out of reach.
 
     Args:
-        margins: Maps scores ``(searches, draws, dimensions)``, and the event that each search is
-            for, to ``(searches, draws, all events)``.
+        margins: Maps scores ``(searches, draws, dimensions)``, and the searches' positions in
+            ``events``, to ``(searches, draws, all events)``.
         matter: The dimensions that each of ``events`` depends on, ``(events, dimensions)``.
     """
     start = Gaussian(torch.zeros(matter.shape[1]).double(), torch.ones(matter.shape[1]).double())
@@ -55,7 +55,7 @@ def search(
         count = min(max(_DRAWS // len(active), _LEAST_DRAWS), _MOST_DRAWS)
         means, stds = (torch.stack(part)[:, None] for part in zip(*active.values(), strict=True))
         z = means + stds * torch.randn(len(active), count, len(start.means), generator=generator)
-        results = margins(z, events[list(active)])
+        results = margins(z, torch.tensor(list(active)))
         for (i, gaussian), scores, own in zip(list(active.items()), z, results, strict=True):
             logs = -log_ratio(scores, gaussian.means[None], gaussian.stds[None])[:, 0]
             best, arrived = _best(own[:, events[i]])
@@ -65,9 +65,7 @@ def search(
                 weights = logs.softmax(0)
                 chances, chance = weights @ (own > 0).double(), weights[best].sum()
                 companions = (own[best] > 0).all(0) & (chances <= 2 * chance)
-                found[int(events[i])] = Found(
-                    _steadied(active[i]), best.sum().item() / count, companions
-                )
+                found[i] = Found(_steadied(active[i]), best.sum().item() / count, companions)
             if arrived or not best.any() or active[i].means.norm() > _DEEPEST:
                 del active[i]
         if not active:

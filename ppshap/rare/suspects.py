@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from contextlib import suppress
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -20,8 +21,8 @@ from ppshap.rare.search import Found, search
 from ppshap.tapes.executor import run_what_can
 from ppshap.tapes.tape import Slot
 
-_PILOT_ROWS, _PILOT_DRAWS = 16, 256
-_NATURAL = -1  # in place of a row: no feature is held
+_PILOT_ROWS, _PILOT_DRAWS = 8, 256
+_NONE, _SOME, _ALL = range(3)  # of the features are held
 # The first draws of any sampling meet a commoner event dozens of times. Uncommon ones may be rare
 # together.
 _RARE, _UNCOMMON = 0.02, 0.15
@@ -83,7 +84,10 @@ def _events(
 
 
 class _Scout:
-    """Replays a circuit on normal scores, with random coalitions of a few rows."""
+    """Replays a circuit on normal scores, in a few settings.
+
+    A setting is a natural run, or a row with all its features held or a random part of them.
+    """
 
     def __init__(self, circuit: Circuit, simulator: Simulator, needed: set[Slot]) -> None:
         self._circuit, self._simulator, self._needed = circuit, simulator, needed
@@ -91,45 +95,59 @@ class _Scout:
         self._margins, self._generator = Margins(circuit.tape, needed), seeded_generator()
         count = min(len(simulator.index), _PILOT_ROWS)
         rows = torch.linspace(0, len(simulator.index) - 1, count).long()
-        rows = torch.cat([torch.tensor([_NATURAL]), rows])
+        self._rows = torch.cat([rows[:1], rows, rows])
+        self._holding = torch.tensor([_NONE] + [_SOME] * count + [_ALL] * count)
         z = torch.randn(1, _PILOT_DRAWS, sum(sizes.values()), generator=self._generator).double()
-        margins = self._replay(z, rows)
-        # An event is sought where it is rare, but comes nearest.
-        shares, nearest = (margins > 0).double().mean(1), margins.amax(1)
-        self._shares = shares.amin(0)
-        limit = torch.where(self._shares < _RARE, _RARE, _UNCOMMON)
-        nearest = nearest.where((shares < limit) & (nearest > margins.amin(1)), -torch.inf)
-        self._nearness, best = nearest.max(0)
-        self._rows = rows[best]
+        margins = self._replay(z, torch.arange(len(self._rows)))
+        self._shares, self._nearness = (margins > 0).double().mean(1), margins.amax(1)
+        self._is_open = (self._shares < _UNCOMMON) & (self._nearness > margins.amin(1))
 
     def tilts(self) -> tuple[list[Tilt], list[Tilt]]:
         """Return the tilts of the rare events, and of the uncommon ones."""
-        pending = self._nearness > -torch.inf
-        found: dict[int, Tilt] = {}
+        pending, rare, uncommon = self._worth_seeking(), list[Tilt](), list[Tilt]()
         searches = failures = 0
         while pending.any() and searches < _MOST_SEARCHES and failures < _MOST_FAILURES:
-            events = self._next(pending)
-            results = search(
-                lambda z, which: self._replay(z, self._rows[which]),
-                events,
-                torch.stack([self._dimensions(event) for event in events.tolist()]),
-                self._generator,
-            )
-            covered = torch.zeros_like(pending)
-            for event, result in results.items():
-                if not covered[event]:
-                    found[event] = self._tilt(result, int(self._rows[event]))
-                    covered |= result.companions
-            pending &= ~covered.index_fill(0, events, True)
+            settings, events = self._next(pending)
+            matter = torch.stack([self._dimensions(event) for event in events.tolist()])
+            results = search(partial(self._replay_for, settings), events, matter, self._generator)
+            for i, found in results.items():
+                if pending[at := (settings[i], events[i])]:
+                    tilt = self._tilt(found, int(settings[i]))
+                    (rare if self._shares[at] < _RARE else uncommon).extend(
+                        [tilt] * bool(tilt.scores)
+                    )
+                    pending[settings[i]] &= ~found.companions
+            pending[settings, events] = False
             searches, failures = searches + len(events), failures + len(events) - len(results)
-        rare = [tilt for e, tilt in found.items() if tilt.scores and self._shares[e] < _RARE]
-        return rare, [tilt for tilt in found.values() if tilt.scores and tilt not in rare]
+        return rare, uncommon
 
-    def _next(self, pending: Tensor) -> Tensor:
+    def _worth_seeking(self) -> Tensor:
+        """Return the settings in which to seek each event, ``(settings, events)``.
+
+        Those are the natural one and, if it is rare and features bear on it, the rows in which it
+        is nearest and farthest.
+        """
+        chosen = self._is_open & (self._holding == _NONE)[:, None]
+        if not (is_rare := self._is_open & (self._shares < _RARE)).any():
+            return chosen
+        masks = [switch.mask for switch in self._circuit.switches.values()]
+        swayed = set(self._circuit.tape.downstream(masks, self._margins.slots))
+        is_rare &= torch.tensor([slot in swayed for slot in self._margins.slots])
+        for holding, sign in ((_SOME, 1), (_ALL, 1), (_ALL, -1)):
+            allowed = is_rare & (self._holding == holding)[:, None]
+            best = (sign * self._nearness).where(allowed, -torch.inf).argmax(0, keepdim=True)
+            chosen |= allowed & (torch.arange(len(chosen))[:, None] == best)
+        return chosen
+
+    def _next(self, pending: Tensor) -> tuple[Tensor, Tensor]:
         """Return the rare events that come nearest, and then the uncommon ones."""
-        (events,) = pending.nonzero(as_tuple=True)
-        events = events[self._nearness[events].argsort(descending=True, stable=True)]
-        return events[(self._shares[events] >= _RARE).long().argsort(stable=True)][:_AT_ONCE]
+        order = self._nearness[pending].argsort(descending=True, stable=True)
+        order = order[(self._shares[pending][order] >= _RARE).long().argsort(stable=True)]
+        settings, events = pending.nonzero()[order[:_AT_ONCE]].T
+        return settings, events
+
+    def _replay_for(self, settings: Tensor, z: Tensor, searches: Tensor) -> Tensor:
+        return self._replay(z, settings[searches])
 
     def _dimensions(self, event: int) -> Tensor:
         sources = self._circuit.tape.sources[self._margins.slots[event]]
@@ -141,23 +159,24 @@ class _Scout:
             ]
         )
 
-    def _tilt(self, found: Found, row: int) -> Tilt:
+    def _tilt(self, found: Found, setting: int) -> Tilt:
         scores = torch.stack(gaussian := found.gaussian)
         moved = (gaussian.means != 0) | (gaussian.stds != 1)
         return Tilt(
             {name: scores[:, at] for name, at in self._columns.items() if moved[at].any()},
             max(_TRIALS, round(_SIGHTINGS / found.share)),
-            None if row == _NATURAL else row,
+            None if self._holding[setting] == _NONE else int(self._rows[setting]),
             is_guess=bool(gaussian.means.norm() > _CERTAIN_DEPTH),
         )
 
-    def _replay(self, z: Tensor, rows: Tensor) -> Tensor:
-        """Map ``(rows, draws, dimensions)`` to margins. One row of scores serves for all."""
-        size = len(rows) * sum(self._circuit.tape.sizes[slot] for slot in self._needed)
+    def _replay(self, z: Tensor, settings: Tensor) -> Tensor:
+        """Map ``(settings, draws, dimensions)`` to margins. One line of scores serves for all."""
+        size = len(settings) * sum(self._circuit.tape.sizes[slot] for slot in self._needed)
         parts = z.split(max(16, _MEMORY // size), 1)
-        return torch.cat([self._replay_part(part, rows) for part in parts], 1)
+        return torch.cat([self._replay_part(part, settings) for part in parts], 1)
 
-    def _replay_part(self, z: Tensor, rows: Tensor) -> Tensor:
+    def _replay_part(self, z: Tensor, settings: Tensor) -> Tensor:
+        rows, holding = self._rows[settings], self._holding[settings, None]
         circuit, simulator, draws = self._circuit, self._simulator, z.shape[1]
         values, u = dict(circuit.tape.constants), normal_cdf(z)
         for name, at in self._columns.items():
@@ -167,7 +186,7 @@ class _Scout:
             values[slot] = simulator.draws[name][None, torch.arange(draws) % simulator.draw_count]
         share, *arrivals = torch.rand(1 + len(circuit.switches), draws, generator=self._generator)
         for (name, switch), arrival in zip(circuit.switches.items(), arrivals, strict=True):
-            values[switch.mask] = (arrival < share) & (rows != _NATURAL)[:, None]
+            values[switch.mask] = torch.where(holding == _SOME, arrival < share, holding == _ALL)
             values[switch.held] = simulator.held[name][rows, None]
         run_what_can(circuit.tape, self._needed, values)
         return self._margins(values, (len(rows), draws))
