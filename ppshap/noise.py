@@ -51,10 +51,14 @@ class NoiseSequence:
             for (name, size), end in zip(sizes.items(), ends, strict=True)
             if end <= _SOBOL_DIMENSIONS
         }
-        dimensions = max((columns.stop for columns in self.columns.values()), default=0) or 1
-        engine = SobolEngine(dimensions, scramble=True, seed=seed)
-        self._directions = engine.sobolstate << (_BITS - SobolEngine.MAXBIT)
-        self._shifts = _random_bits((dimensions, 1, REPLICATES), seeded_generator(seed))
+
+    @cached_property
+    def _scramble(self) -> tuple[Tensor, Tensor]:
+        """Sobol's direction numbers, and each replicate's shift."""
+        dimensions = max(columns.stop for columns in self.columns.values()) or 1
+        engine = SobolEngine(dimensions, scramble=True, seed=self.seed)
+        shifts = _random_bits((dimensions, 1, REPLICATES), seeded_generator(self.seed))
+        return engine.sobolstate << (_BITS - SobolEngine.MAXBIT), shifts
 
     def block(self, start: int, stop: int) -> Noise:
         """Return draws ``start`` to ``stop``. Draw ``i`` is in replicate ``i % REPLICATES``."""
@@ -63,7 +67,7 @@ class NoiseSequence:
     def sobol(self, start: int, stop: int, device: torch.device | None) -> Tensor:
         """Return the Sobol part of a block, ``(dimensions, draws)``."""
         index = torch.arange(start // REPLICATES, last := -(-stop // REPLICATES), device=device)
-        directions, shifts = self._directions.to(device), self._shifts.to(device)
+        directions, shifts = (part.to(device) for part in self._scramble)
         points = index.new_zeros(len(directions), len(index))
         for bit in range((last - 1).bit_length()):
             points ^= directions[:, bit, None] * ((index >> bit) & 1)
@@ -131,7 +135,7 @@ class Noise:
 
     def _plain(self, name: Hashable, size: int) -> Tensor:
         columns = self._sequence.columns.get(name, range(0))
-        if size <= len(columns):
+        if 0 < size <= len(columns):
             return self._sobol[columns.start : columns.start + size].T
         if (name, size) not in self._others:
             bits = _random_bits((size, self.draws), self.generator(name))

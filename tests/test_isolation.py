@@ -6,14 +6,16 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import networkx as nx
 import numpy as np
+import pandas as pd
 import pyro
 import pyro.distributions as dist
 import pytest
 import torch
 from pyro import poutine
 
-from ppshap import explain
+from ppshap import explain, fit
 
 ROW = {"a": 1.0, "b": 2.0}
 
@@ -89,3 +91,11 @@ print(ppshap.explain(model, {"a": 1.0}, target="y").estimator)
     assert (
         subprocess.check_output([sys.executable, "-c", script], text=True) == "batched sampling\n"
     )
+
+
+def test_fitting_works_in_inference_mode():
+    a, noise = np.random.default_rng(0).normal(size=(2, 200))
+    graph, table = nx.DiGraph([("a", "y")]), pd.DataFrame({"a": a, "y": a + noise > 0})
+    with torch.inference_mode():
+        inside = explain(fit(graph, table), {"a": 1.0}, target="y")
+    assert inside.values == explain(fit(graph, table), {"a": 1.0}, target="y").values

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ppshap.programs.simulator import Simulator
 
 # The share of features held in each trial. Every site is compared in every trial.
-_SHARES = torch.tensor([0.0, 0.3, 0.5, 0.7, 1.0])
+_SHARES = torch.tensor([0.0, 0.5, 1.0])
 
 
 def disagreement(

@@ -32,3 +32,11 @@ def reseed(seed: int) -> None:
     torch.default_generator.manual_seed(seed)
     np.random.seed(seed)
     random.seed(seed)
+
+
+@contextmanager
+def outside_inference_mode() -> Iterator[None]:
+    """Let training use autograd, whatever mode the caller is in. It decorates the entry points."""
+    gradients = torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.set_grad_enabled(gradients):
+        yield

@@ -23,7 +23,7 @@ from ppshap.orderings.players import Players
 from ppshap.payoffs.predictors import Adapter
 from ppshap.payoffs.targets import Outcome, Predictor
 from ppshap.programs.evidence import read_draws
-from ppshap.programs.isolation import isolated
+from ppshap.programs.isolation import isolated, outside_inference_mode
 from ppshap.programs.simulator import Simulator
 from ppshap.queries.answer import answer, for_each
 from ppshap.queries.believed import explain_believed, with_inference_error
@@ -39,6 +39,7 @@ PAYOFFS = ("interventional", "observational", "marginal")
 MAX_VALUES = 2**28  # in a result; they and their errors take 4 GB
 
 
+@outside_inference_mode()
 def explain(
     model: Model | Candidates,
     rows: pd.DataFrame | pd.Series | Mapping[Any, Any],

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ppshap.errors import check_seed
 from ppshap.models.candidates import Candidates, DrawnCandidates
+from ppshap.programs.isolation import outside_inference_mode
 from ppshap.queries.stories import Population, Stories
 from ppshap.queries.training_data import check_mechanisms, check_table, make_fitter, rows_with
 
@@ -15,6 +16,7 @@ MAX_LISTED = 2000
 MAX_BOOTSTRAP = 10_000
 
 
+@outside_inference_mode()
 def fit(
     graphs: Any,
     data: pd.DataFrame | None = None,

@@ -25,6 +25,7 @@ from ppshap.graphs.equivalence import Parents, as_dag
 from ppshap.graphs.knowledge import Knowledge, check_knowledge
 from ppshap.graphs.listed import GraphList
 from ppshap.models.candidates import Candidates
+from ppshap.programs.isolation import outside_inference_mode
 from ppshap.queries.stories import Stories
 from ppshap.queries.training_data import as_sample, check_mechanisms, check_table, make_fitter
 from ppshap.queries.weighing import weigh_programs
@@ -32,6 +33,7 @@ from ppshap.queries.weighing import weigh_programs
 MAX_GIVEN, MAX_GIVEN_HIDDEN = 100_000, 5000  # with hidden nodes, each graph is a fit
 
 
+@outside_inference_mode()
 def posterior(
     data: pd.DataFrame,
     candidates: Any = None,

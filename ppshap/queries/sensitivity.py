@@ -16,6 +16,7 @@ from ppshap.graphs.pattern import Edge
 from ppshap.models.candidates import Candidates
 from ppshap.models.linear import LinearSEM
 from ppshap.payoffs.predictors import Adapter
+from ppshap.programs.isolation import outside_inference_mode
 from ppshap.queries.explain import explain
 from ppshap.queries.stories import Stories
 from ppshap.queries.training_data import check_mechanisms, check_table, make_fitter
@@ -28,6 +29,7 @@ _SAMPLED_SWEEP = np.array([-19, -18, -16, -13, -10, -7, -3, 0, 3, 7, 10, 13, 16,
 _EXACT_SWEEP = np.tanh(np.arange(-50, 51) / 12)  # out to 0.9995
 
 
+@outside_inference_mode()
 def sensitivity(
     graph: Any,
     data: pd.DataFrame,

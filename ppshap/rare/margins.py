@@ -101,7 +101,8 @@ class Margins:
             sides = (x,) if step.op in _RAMPS else (x, -x)
             return _Finding(events=tuple(self._in_units(_FLAT_BEYOND + s, slot) for s in sides))
         if step.op in _COUNTS:  # its first input is the uniform noise
-            return _either_side(self._in_units(1 - x, slot), self._values[slot] != 0)
+            distance = self._in_units(1 - x, slot)
+            return _Finding(distance, (_signed(distance, self._values[slot] != 0),))
         bounds = [0.0] if step.op in _KINKS_AT_ZERO else [b for b in others if b is not None]
         gaps = [self._in_units(_gap(x, bound), slot, i) for i, bound in enumerate(bounds)]
         if step.op not in _COMPARISONS:
