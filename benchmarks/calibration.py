@@ -20,8 +20,8 @@ from sklearn.linear_model import LinearRegression
 import ppshap
 from benchmarks.networks import linear_rows
 from benchmarks.problems import KINDS, Ridge, Thresholds
-from ppshap.payoffs.looped import Looped
-from ppshap.payoffs.replayed import Replayed
+from ppshap.backends.looped import Looped
+from ppshap.backends.recorded.replayed import Replayed
 from tests import reference
 from tests.generate import random_dag, random_linear
 
@@ -46,14 +46,14 @@ def program(kind, seed, payoff="interventional", order=None, predict=False, **op
 
 
 def sparse(*arguments, **options):
-    with patch("ppshap.flips.flips.Flips._sparse_is_quicker", return_value=True):
+    with patch("ppshap.backends.recorded.flips.Flips._sparse_is_quicker", return_value=True):
         return program(*arguments, **options)
 
 
 def looped(*arguments, **options):
     """The orderings and the stopping rule of a model that cannot be batched, on a batched one."""
     limit = patch.object(Replayed, "max_samples", Looped.max_samples)
-    with limit, patch("ppshap.estimators.game.Game.blocks", None):
+    with limit, patch("ppshap.indices.orderings.Orderings.blocks", None):
         return program(*arguments, **options)
 
 
@@ -66,7 +66,7 @@ def background(kind, seed, **options):
     def worth(coalition):
         return problem.predictor(table.assign(**{n: problem.row[n] for n in coalition})).mean()
 
-    with patch("ppshap.estimators.game.Game.table", None):
+    with patch("ppshap.estimators.summation.Summation.table", None):
         options |= {"target": problem.predictor, "payoff": "marginal"}
         e = explain(ppshap.Background(table), problem.row, **options)
     return e, reference.shapley(worth, problem.features)
@@ -88,7 +88,7 @@ def gaussian(kind, seed, **options):
 def exact_payoffs(kind, seed, **options):
     _, model, row = linear_problem(seed, 7)
     target, row = row.index[-1], row.iloc[:-1]
-    with patch("ppshap.estimators.game.Game.table", None):
+    with patch("ppshap.estimators.summation.Summation.table", None):
         e = explain(model, row, target=target, payoff="observational", **options)
     return e, reference.shapley(reference.gaussian_worth(model, row, target), list(row.index))
 
@@ -109,7 +109,7 @@ def drawn_graphs(kind, seed, **options):
     fit = partial(
         ppshap.fit, nx.complete_graph(row.index), linear_rows(model, 200), mechanisms="linear"
     )
-    with patch("ppshap.queries.fit.MAX_LISTED", 1):
+    with patch("ppshap.api.fit.MAX_LISTED", 1):
         e = explain(fit(), row, target=row.index[-1], **options)
     return e, explain(fit(), row, target=row.index[-1]).values[0]
 

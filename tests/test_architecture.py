@@ -2,6 +2,7 @@
 
 import ast
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -43,6 +44,23 @@ def test_each_package_imports_only_from_those_above_it():
         for name in imports(path):
             library, _, rest = name.partition(".")
             assert library != "ppshap" or rest.partition(".")[0] in allowed, f"{path}: {name}"
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    names = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in MODULES}
+    graph = {
+        name: {part for full in imports(path) for part in (full, full.rpartition(".")[0])}
+        for name, path in names.items()
+    }
+    assert names.keys() <= set(TopologicalSorter(graph).static_order())
+
+
+def test_estimators_know_only_games_and_indices_and_payoffs_no_back_end():
+    unknown = {"backends", "models", "payoffs", "questions", "tapes", "targets"}
+    for path in MODULES:
+        used = {name.split(".")[1] for name in imports(path) if name.startswith("ppshap.")}
+        assert package_of(path) != "estimators" or not used & unknown, path
+        assert package_of(path) != "payoffs" or used <= {"errors", "payoffs"}, path
 
 
 def test_pyro_stays_where_the_page_says():

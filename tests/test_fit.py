@@ -19,8 +19,8 @@ from benchmarks.networks import linear_rows
 from benchmarks.workloads import Simulator
 from models import paper
 from ppshap import ChainGraph, Knowledge, LinearSEM, equivalence_class, explain, fit
+from ppshap.api import fit as fit_module
 from ppshap.fitting.sample import Sample
-from ppshap.queries import fit as fit_module
 from tests.generate import random_dag, random_linear
 from tests.reference import assert_values, assert_within_error, gaussian_moments, shapley
 

@@ -10,8 +10,8 @@ import torch
 from benchmarks.shapes import measured_loop
 from benchmarks.workloads import Simulator
 from ppshap import explain
-from ppshap.flips.flips import Flips
-from ppshap.flips.segments import Cut
+from ppshap.backends.recorded.flips import Flips
+from ppshap.backends.recorded.segments import Cut
 from tests.generate import natural_row, random_program, random_question
 
 pytestmark = pytest.mark.filterwarnings("ignore::ppshap.ToleranceWarning")
@@ -34,8 +34,10 @@ def sparse_batches(monkeypatch):
 @pytest.fixture
 def assert_same(monkeypatch, sparse_batches):
     monkeypatch.setattr("ppshap.estimators.tally._WORTH_A_TRIAL", 0)
-    monkeypatch.setattr("ppshap.flips.sparse._PIECE", 2**11)
-    monkeypatch.setattr("ppshap.payoffs.replayed.unspoilt", lambda *_: torch.tensor([True]))
+    monkeypatch.setattr("ppshap.backends.recorded.sparse._PIECE", 2**11)
+    monkeypatch.setattr(
+        "ppshap.backends.recorded.replayed.unspoilt", lambda *_: torch.tensor([True])
+    )
 
     def check(model, rows, **options):
         results = []

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from ppshap import Candidates, LinearSEM, consistent_orderings, explain, markov_blanket, shapley
-from ppshap.payoffs.payoff import Exact
+from ppshap.games.game import Exact
 from tests import reference
 from tests.generate import as_program, random_dag, random_linear, unbatchable
 from tests.reference import assert_values, gaussian_worth, linear_do_worth, over_orderings

@@ -25,7 +25,7 @@ from ppshap import (
 from ppshap.belief import search
 from ppshap.belief.flexible import FlexibleScore
 from ppshap.belief.gaussian import GaussianScore
-from ppshap.queries.training_data import as_sample
+from ppshap.fitting.tables import as_sample
 from tests import dags
 from tests.dags import dag
 from tests.generate import random_dag, random_linear

@@ -13,8 +13,8 @@ from benchmarks.workloads import Simulator
 from models.borehole import borehole
 from models.epidemic import epidemic
 from ppshap import SlowModelWarning, ToleranceWarning, explain
-from ppshap.payoffs.replayed import Replayed
-from ppshap.queries import compute
+from ppshap.averaging import blocks as compute
+from ppshap.backends.recorded.replayed import Replayed
 from tests.generate import (
     as_program,
     natural_row,

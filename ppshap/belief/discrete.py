@@ -12,8 +12,8 @@ from ppshap.belief.score import JointScore, members
 from ppshap.errors import listing
 from ppshap.fitting.learners import class_family
 from ppshap.fitting.sample import Sample
-from ppshap.inference.smc import IMPOSSIBLE
 from ppshap.models.mechanisms import Equation, Learned, Lookup
+from ppshap.smc import IMPOSSIBLE
 
 MAX_CELLS = 2**18
 

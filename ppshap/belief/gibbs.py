@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from ppshap.belief.families import Families
+from ppshap.belief.layering import draw_dags
 from ppshap.belief.score import members
-from ppshap.inference.layering import draw_dags
-from ppshap.inference.smc import IMPOSSIBLE
+from ppshap.smc import IMPOSSIBLE
 
 BLOCK, LARGE_BLOCK = 8, 11
 

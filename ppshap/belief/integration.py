@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ppshap.inference.proposals import MixtureProposal, RowProposals
-from ppshap.inference.smc import IMPOSSIBLE, posterior_particles
+from ppshap.belief.proposals import MixtureProposal, RowProposals
 from ppshap.noise import seeded_generator
 from ppshap.programs.likelihood import Likelihood
+from ppshap.smc import IMPOSSIBLE, posterior_particles
 
 MAX_SHARED, MAX_HIDDEN = 50, 20
 _REPLICATES = 8

@@ -13,7 +13,7 @@ from ppshap.belief.discrete import TableScore
 from ppshap.belief.gaussian import GaussianScore
 from ppshap.belief.laplace import Laplace
 from ppshap.fitting.fitter import Fitter
-from ppshap.fitting.hidden import Recipe
+from ppshap.fitting.hidden import LatentFit
 from ppshap.fitting.sample import Moments, Sample
 from ppshap.graphs.equivalence import Parents
 from ppshap.models.linear import assembled
@@ -70,8 +70,8 @@ class Parameters:
         moments = _drawn_moments(self._fitter.sample, rng)
         return replace(self._recipe(graph), draw=draw, moments=moments).model()
 
-    def _recipe(self, graph: Parents) -> Recipe:
-        return Recipe(graph, self._fitter.sample, self._centre, self._fitter.only_linear)
+    def _recipe(self, graph: Parents) -> LatentFit:
+        return LatentFit(graph, self._fitter.sample, self._centre, self._fitter.only_linear)
 
     def _centre(self, node: str, parents: frozenset[str]) -> Mechanism:
         return self._posterior((node, parents)).centre

@@ -12,7 +12,8 @@ from ppshap.belief.parameters import Parameters
 from ppshap.belief.search import BATCHES, Belief
 from ppshap.graphs.equivalence import as_dag
 from ppshap.graphs.listed import GraphList
-from ppshap.models.candidates import Candidates, Draw, Model
+from ppshap.models.candidates import Candidates, Draw
+from ppshap.models.model import Candidate
 from ppshap.weights import probabilities
 
 _NEGLIGIBLE = 1e-6
@@ -40,7 +41,7 @@ class Posterior(Candidates):
         self.log_evidence, self.method = log_evidence, belief.method
 
     @cached_property
-    def models(self) -> list[Model]:  # type: ignore[override]
+    def models(self) -> list[Candidate]:  # type: ignore[override]
         return [self._parameters.model(self.structures[i]) for i in range(len(self))]
 
     @cached_property

@@ -11,12 +11,12 @@ from tqdm.auto import tqdm
 
 from ppshap.belief.families import Families
 from ppshap.belief.gibbs import Chains
+from ppshap.belief.layering import draw_dags
 from ppshap.belief.score import members
 from ppshap.belief.ties import shuffled, tied_evidence
 from ppshap.errors import ConvergenceError, listing
 from ppshap.graphs.listed import GraphList, ones_at
-from ppshap.inference.layering import draw_dags
-from ppshap.inference.smc import IMPOSSIBLE
+from ppshap.smc import IMPOSSIBLE
 
 MAX_LISTED, MAX_EXACT, MAX_NODES = 5, 15, 100
 BATCHES = 16  # of independent draws; one for each chain

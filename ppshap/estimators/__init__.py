@@ -1,1 +1,1 @@
-"""How the sum over orderings is computed. Nothing here knows Pyro or networkx."""
+"""From a game and an index to values and their errors."""

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ppshap.estimators.gains import by_replicate, draw_gains, extent, weighted
-from ppshap.estimators.game import Game, noise_sizes, probes
-from ppshap.estimators.tails import bucket_peaks
+from ppshap.estimators.summation import Summation, noise_sizes, probes
+from ppshap.games.tails import bucket_peaks
 from ppshap.noise import Noise, NoiseSequence
 from ppshap.proposal import Proposal
 
@@ -22,12 +22,12 @@ class Order(NamedTuple):
         rough: Whether float32 will do.
     """
 
-    game: int
+    summation: int
     rows: Tensor
     span: tuple[int, int]
     counted: Tensor
     rough: bool
-    lessons: Tensor
+    tuning: Tensor
 
 
 class Batch(NamedTuple):
@@ -53,21 +53,24 @@ class Batch(NamedTuple):
     plain: Tensor
     first: Tensor
     rest: Tensor
-    lessons: Tensor
+    tuning: Tensor
 
 
-class Games:
-    """Games on shared noise, which keeps that noise from passing for disagreement.
+class Batcher:
+    """Batcher on shared noise, which keeps that noise from passing for disagreement.
 
     Args:
         apart: Whether each has its own stretch of noise instead, which their average gains by.
     """
 
     def __init__(
-        self, games: Sequence[Game], seed: int, apart: bool, proposal: Proposal | None
+        self, summations: Sequence[Summation], seed: int, apart: bool, proposal: Proposal | None
     ) -> None:
         self._stride, self.tilts = 2**23 * apart, proposal is not None
-        self.games, self._sequence = games, NoiseSequence(noise_sizes(games), seed, proposal)
+        self.summations, self._sequence = (
+            summations,
+            NoiseSequence(noise_sizes(summations), seed, proposal),
+        )
         self._last: dict[tuple[int, int], Noise] = {}
 
     def __getstate__(self) -> dict[str, object]:
@@ -81,11 +84,15 @@ class Games:
         return self._last[span]
 
     def draw(self, order: Order) -> Batch:
-        start, stop = (end + order.game % 2**10 * self._stride for end in order.span)
-        game, rows, noise = self.games[order.game], order.rows, self.noise((start, stop))
-        game.payoff.lessons = order.lessons.clone()
-        base, full = ends = game.payoff.ends(rows, noise)
-        gains = draw_gains(game, rows, noise, ends, order.counted, order.rough)
+        start, stop = (end + order.summation % 2**10 * self._stride for end in order.span)
+        summation, rows, noise = (
+            self.summations[order.summation],
+            order.rows,
+            self.noise((start, stop)),
+        )
+        summation.game.tuning = order.tuning.clone()
+        base, full = ends = summation.game.ends(rows, noise)
+        gains = draw_gains(summation, rows, noise, ends, order.counted, order.rough)
         plain = noise.tilted.plain if self.tilts else None
         weights = noise.weights if full.shape[1] > 1 else None
         ordinary = 0 if weights is None else int(weights.argmax())
@@ -102,9 +109,9 @@ class Games:
             torch.ones(noise.draws, dtype=torch.bool) if plain is None else plain,
             first,
             by_replicate(weighted(full - first, weights)) if full.shape[1] > 1 else first[:, :0],
-            game.payoff.lessons,
+            summation.game.tuning,
         )
         return Batch(*(part.cpu() for part in parts))
 
     def probe(self) -> list[Tensor]:
-        return probes(self.games)
+        return probes(self.summations)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ppshap.estimators.game import Game
+from ppshap.estimators.summation import Summation
+from ppshap.games.game import Flippable, Pointwise, arrived
+from ppshap.indices.index import Table
 from ppshap.noise import REPLICATES, Noise
-from ppshap.orderings.stages import Table
-from ppshap.payoffs.payoff import Flippable, Pointwise, arrived
 
 ByPlayer = Iterable[tuple[int, Tensor]]
 
@@ -34,7 +34,7 @@ class Gains(NamedTuple):
 
 
 def draw_gains(
-    game: Game,
+    summation: Summation,
     rows: Tensor,
     noise: Noise,
     ends: tuple[Tensor, Tensor],
@@ -47,32 +47,34 @@ def draw_gains(
         ends: Draws for the empty and the full coalition.
         counted: The players whose non-zero gains are to be counted.
     """
-    payoff = game.payoff
-    few, mixing = payoff.spanning(rows)
+    game = summation.game
+    few, mixing = game.spanning(rows)
     if mixing is not None:
-        gains = _reduce(_walk(game, few, noise, *payoff.ends(few, noise)), noise, counted)
+        gains = _reduce(_walk(summation, few, noise, *game.ends(few, noise)), noise, counted)
         return Gains(
             torch.einsum("rb,pbko->prko", mixing, gains.sums),
             gains.sizes.amax(0).expand(len(rows), -1),
             gains.differences.amax(1, keepdim=True).expand(-1, len(rows)),
             (mixing.square() @ gains.ranges.square()).sqrt(),
         )
-    if rough and isinstance(payoff, Flippable):
+    if rough and isinstance(game, Flippable):
         with suppress(ValueError, RuntimeError):
-            gains = _reduce(_rough(game, payoff, rows, noise), noise, counted)
+            gains = _reduce(_rough(summation, game, rows, noise), noise, counted)
             if gains.sums.isfinite().all():
                 return gains
-    return _reduce(by_player(game, rows, noise, ends), noise, counted)
+    return _reduce(by_player(summation, rows, noise, ends), noise, counted)
 
 
-def by_player(game: Game, rows: Tensor, noise: Noise, ends: tuple[Tensor, Tensor]) -> ByPlayer:
+def by_player(
+    summation: Summation, rows: Tensor, noise: Noise, ends: tuple[Tensor, Tensor]
+) -> ByPlayer:
     """Yield each player with its gains, ``(rows, draws, outputs)``."""
-    payoff = game.payoff
-    if game.table is not None and isinstance(payoff, Pointwise):
-        return enumerate(_visit(payoff, game.table, rows, noise, *ends))
-    if game.blocks and isinstance(payoff, Flippable):
-        return _flip(payoff, game.blocks, rows, noise, torch.float64)
-    return _walk(game, rows, noise, *ends)
+    game = summation.game
+    if summation.table is not None and isinstance(game, Pointwise):
+        return enumerate(_visit(game, summation.table, rows, noise, *ends))
+    if summation.index.blocks and isinstance(game, Flippable):
+        return _flip(game, summation.index.blocks, rows, noise, torch.float64)
+    return _walk(summation, rows, noise, *ends)
 
 
 def weighted(draws: Tensor, weights: Tensor | None) -> Tensor:
@@ -80,13 +82,13 @@ def weighted(draws: Tensor, weights: Tensor | None) -> Tensor:
     return draws if weights is None else draws * weights.to(draws)[:, None]
 
 
-def float32_suffices(game: Game, rows: Tensor, noise: Noise) -> Tensor:
+def float32_suffices(summation: Summation, rows: Tensor, noise: Noise) -> Tensor:
     """Return the rows that may run in float32, at twice the speed."""
-    payoff = game.payoff
+    game = summation.game
     with suppress(ValueError, RuntimeError):
-        if isinstance(payoff, Flippable):
-            players = len(payoff.relevant)
-            return payoff.float32_suffices(_coalitions(players, players, noise)[0], rows, noise)
+        if isinstance(game, Flippable):
+            players = len(game.relevant)
+            return game.float32_suffices(_coalitions(players, players, noise)[0], rows, noise)
     return torch.zeros(len(rows), dtype=torch.bool)
 
 
@@ -117,28 +119,28 @@ def _reduce(gains: ByPlayer, noise: Noise, counted: Tensor) -> Gains:
     return Gains(in_order, squares.sum(-1).sqrt_(), differences, ranges)
 
 
-def _rough(game: Game, payoff: Flippable, rows: Tensor, noise: Noise) -> ByPlayer:
-    if game.blocks:
-        return _flip(payoff, game.blocks, rows, noise, torch.float32)
+def _rough(summation: Summation, game: Flippable, rows: Tensor, noise: Noise) -> ByPlayer:
+    if summation.index.blocks:
+        return _flip(game, summation.index.blocks, rows, noise, torch.float32)
     # The ends are drawn afresh, or rounding would pass for a gain.
-    order = _order(game, noise)
-    coalitions = arrived(order, len(payoff.relevant))
-    worths = (payoff.worth(own, rows, noise, torch.float32) for own in coalitions)
-    return _steps(game, order, (worth.expand(len(rows), -1, -1) for worth in worths))
+    order = _order(summation, noise)
+    coalitions = arrived(order, len(game.relevant))
+    worths = (game.worth(own, rows, noise, torch.float32) for own in coalitions)
+    return _steps(summation, order, (worth.expand(len(rows), -1, -1) for worth in worths))
 
 
 def _flip(
-    payoff: Flippable, blocks: list[list[int]], rows: Tensor, noise: Noise, dtype: torch.dtype
+    game: Flippable, blocks: list[list[int]], rows: Tensor, noise: Noise, dtype: torch.dtype
 ) -> ByPlayer:
     """Flip each player in or out. Given a uniform share held, the others are its predecessors."""
-    relevant = payoff.relevant.tolist()
-    earlier = torch.zeros(len(relevant), 1, dtype=torch.bool, device=payoff.device)
+    relevant = game.relevant.tolist()
+    earlier = torch.zeros(len(relevant), 1, dtype=torch.bool, device=game.device)
     for block in blocks:
-        drawn, weights = _coalitions(len(relevant), len(block), noise.on(payoff.device))
+        drawn, weights = _coalitions(len(relevant), len(block), noise.on(game.device))
         coalitions = earlier.repeat(1, noise.draws)
         coalitions[block], earlier[block] = drawn[block], True
         flipped = [player for player in block if relevant[player]]
-        draws = payoff.flips(coalitions, flipped, rows, noise, dtype)
+        draws = game.flips(coalitions, flipped, rows, noise, dtype)
         here = next(draws).expand(len(rows), noise.draws, -1)
         signs = torch.where(coalitions, -weights.to(dtype), weights.to(dtype))[..., None]
         for player in block:
@@ -154,40 +156,40 @@ def _coalitions(players: int, contending: int, noise: Noise) -> tuple[Tensor, Te
     return coalitions.T.contiguous(), power * u[:, 0] ** (power - 1)
 
 
-def _walk(game: Game, rows: Tensor, noise: Noise, base: Tensor, full: Tensor) -> ByPlayer:
+def _walk(summation: Summation, rows: Tensor, noise: Noise, base: Tensor, full: Tensor) -> ByPlayer:
     """Add the players one by one, in a fresh order for each draw."""
-    payoff, order = game.payoff, _order(game, noise)
-    first = payoff.start(base, rows, noise).expand(len(rows), -1, -1)
-    between = payoff.along(order, rows, noise) if len(order) else ()
-    return _steps(game, order, chain([first], between, [full]))
+    game, order = summation.game, _order(summation, noise)
+    first = game.start(base, rows, noise).expand(len(rows), -1, -1)
+    between = game.along(order, rows, noise) if len(order) else ()
+    return _steps(summation, order, chain([first], between, [full]))
 
 
-def _order(game: Game, noise: Noise) -> Tensor:
-    (players,) = game.payoff.relevant.nonzero(as_tuple=True)
-    return players[game.orderings.sample(noise)[players].T.argsort(1).T]
+def _order(summation: Summation, noise: Noise) -> Tensor:
+    (players,) = summation.game.relevant.nonzero(as_tuple=True)
+    return players[summation.index.sample(noise)[players].T.argsort(1).T]
 
 
-def _steps(game: Game, order: Tensor, worths: Iterator[Tensor]) -> ByPlayer:
+def _steps(summation: Summation, order: Tensor, worths: Iterator[Tensor]) -> ByPlayer:
     """Give each step in worth to the player that arrived."""
     count, before = order.shape[1], next(worths)
-    gains = before.new_zeros(len(game.adding) * count, len(before), before.shape[-1])
+    gains = before.new_zeros(len(summation.adding) * count, len(before), before.shape[-1])
     places = (order * count + torch.arange(count)).to(gains.device)
     for place, after in zip(places, worths, strict=False):
         gains.index_copy_(
             0, place, (after - before).transpose(0, 1).expand(count, len(gains[0]), -1)
         )
         before = after
-    for player, adds in enumerate(game.adding.tolist()):
+    for player, adds in enumerate(summation.adding.tolist()):
         own = gains[player * count : (player + 1) * count].transpose(0, 1)
         yield player, own if adds else own.zero_()
 
 
 def _visit(
-    payoff: Pointwise, table: Table, rows: Tensor, noise: Noise, base: Tensor, full: Tensor
+    game: Pointwise, table: Table, rows: Tensor, noise: Noise, base: Tensor, full: Tensor
 ) -> Tensor:
     """Draw every coalition's worth, and weigh them."""
     gains = table.weights[:, -1, None, None, None] * (full - base)
     for coalition, weights in zip(*(part.T[1:-1] for part in table), strict=True):
-        worth = payoff.worth(coalition[:, None].expand(-1, noise.draws), rows, noise)
+        worth = game.worth(coalition[:, None].expand(-1, noise.draws), rows, noise)
         gains = gains + weights[:, None, None, None] * (worth - base)
     return gains

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ppshap.estimators.gains import by_player
-from ppshap.estimators.game import Game
+from ppshap.estimators.summation import Summation
 from ppshap.noise import NoiseSequence
 from ppshap.proposal import Proposal, Tilt, Tilted
 from ppshap.rare.effects import effects_of, proposal_from
@@ -15,11 +15,13 @@ from ppshap.rare.effects import effects_of, proposal_from
 _MOST_ROWS, _ONE_ROW_IN = 32, 16  # to try the tilts on
 
 
-def proposal_for(games: Sequence[Game], rows: Tensor, seed: int) -> Proposal | None:
+def proposal_for(summations: Sequence[Summation], rows: Tensor, seed: int) -> Proposal | None:
     effects: dict[Tilt, float] = {}
-    for game in games:
-        tilts = game.payoff.suspects()
-        effects |= effects_of(tilts, partial(_draws, game, _rows_to_try(rows, tilts), seed + 1))
+    for summation in summations:
+        tilts = summation.game.suspects()
+        effects |= effects_of(
+            tilts, partial(_draws, summation, _rows_to_try(rows, tilts), seed + 1)
+        )
     return proposal_from(effects)
 
 
@@ -31,14 +33,14 @@ def _rows_to_try(rows: Tensor, tilts: Sequence[Tilt]) -> Tensor:
 
 
 def _draws(
-    game: Game, rows: Tensor, seed: int, proposal: Proposal | None, count: int
+    summation: Summation, rows: Tensor, seed: int, proposal: Proposal | None, count: int
 ) -> Iterator[tuple[Tensor, Tilted | None]]:
     """Yield the worth of nobody and of everybody, and each player's gains."""
-    sequence, payoff = NoiseSequence(game.noise_sizes, seed, proposal), game.payoff
-    step = max(1, min(payoff.batch // len(rows), payoff.batch_draws))
+    sequence, game = NoiseSequence(summation.noise_sizes, seed, proposal), summation.game
+    step = max(1, min(game.batch // len(rows), game.batch_draws))
     for start in range(0, count, step):
         noise = sequence.block(start, min(start + step, count))
-        ends = payoff.ends(rows, noise)
-        series = [*ends, *(gain for _, gain in by_player(game, rows, noise, ends))]
+        ends = game.ends(rows, noise)
+        series = [*ends, *(gain for _, gain in by_player(summation, rows, noise, ends))]
         draws = torch.stack([own.expand(len(rows), noise.draws, -1) for own in series])
         yield draws.cpu(), noise.tilted if proposal else None

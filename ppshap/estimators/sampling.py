@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from ppshap.estimators.batches import Games
+from ppshap.estimators.batches import Batcher
 from ppshap.estimators.budget import SPREADS, Budget
-from ppshap.estimators.estimate import Estimate, average, mean, norm, stderr
-from ppshap.estimators.game import Game
 from ppshap.estimators.importance import proposal_for
-from ppshap.estimators.tails import SUSPICIOUS_DRAWS, refuse_heavy_tails
+from ppshap.estimators.summation import Summation
 from ppshap.estimators.tally import ENOUGH_DIFFERENCES, Tally
+from ppshap.games.estimate import Estimate, average, mean, norm, stderr
+from ppshap.games.tails import SUSPICIOUS_DRAWS, refuse_heavy_tails
 from ppshap.noise import REPLICATES
 from ppshap.programs.workers import Workers
 
@@ -43,20 +43,29 @@ class _Run:
     """Tallies that advance together."""
 
     def __init__(
-        self, games: Sequence[Game], rows: Tensor, outputs: int, budget: Budget, watchful: bool
+        self,
+        summations: Sequence[Summation],
+        rows: Tensor,
+        outputs: int,
+        budget: Budget,
+        watchful: bool,
     ) -> None:
         # Draws of one posterior are too many to search, and matter only together.
-        proposal = proposal_for(games, rows, budget.seed) if watchful and not budget.drawn else None
-        self.tallies = [Tally(game, rows, outputs, watchful, bool(proposal)) for game in games]
-        payoffs = [game.payoff for game in games]
-        self.simulations = min(payoff.simulations for payoff in payoffs)
-        self._batch_draws = min(payoff.batch_draws for payoff in payoffs)
+        proposal = (
+            proposal_for(summations, rows, budget.seed) if watchful and not budget.drawn else None
+        )
+        self.tallies = [
+            Tally(summation, rows, outputs, watchful, bool(proposal)) for summation in summations
+        ]
+        games = [summation.game for summation in summations]
+        self.simulations = min(game.simulations for game in games)
+        self._batch_draws = min(game.batch_draws for game in games)
         self.draws = self.tallies[0].draws
-        limit = budget.max_samples or min(payoff.max_samples for payoff in payoffs)
+        limit = budget.max_samples or min(game.max_samples for game in games)
         self.limit = limit - limit % REPLICATES
-        self._batch = min(payoff.batch for payoff in payoffs)
-        self._games = Games(games, budget.seed, budget.drawn, proposal)
-        self._workers = Workers(self._games, Games.probe, budget.n_jobs)
+        self._batch = min(game.batch for game in games)
+        self._batcher = Batcher(summations, budget.seed, budget.drawn, proposal)
+        self._workers = Workers(self._batcher, Batcher.probe, budget.n_jobs)
         self.bar = tqdm(
             desc="ppshap",
             total=0,
@@ -85,29 +94,33 @@ class _Run:
         most_rows = max(1, filling, min(_ROWS_PER_BATCH, self._batch // REPLICATES))
         batches = rows.tensor_split(-(-len(rows) // most_rows))
         width = len(batches[0])
-        if (few := max(len(t.payoff.spanning(t.rows[rows])[0]) for t in self.tallies)) < len(rows):
+        if (few := max(len(t.game.spanning(t.rows[rows])[0]) for t in self.tallies)) < len(rows):
             batches, width = (rows,), few
         step = REPLICATES * max(1, min(self._batch // width, self._batch_draws) // REPLICATES)
         spans = [(begin, min(begin + step, stop)) for begin in range(start, stop, step)]
         plan = list(product(spans, enumerate(self.tallies), batches))
-        orders = [tally.order(i, own, span, self._games) for span, (i, tally), own in plan]
-        with closing(self._workers.map(Games.draw, orders)) as results:
+        orders = [tally.order(i, own, span, self._batcher) for span, (i, tally), own in plan]
+        with closing(self._workers.map(Batcher.draw, orders)) as results:
             for (_, (_, tally), own), batch in zip(plan, results, strict=True):
                 tally.add(own, batch)
                 self.bar.update(len(own) * len(batch.base))
 
 
 def sample(
-    models: Sequence[Game | Estimate], weights: Tensor, rows: Tensor, outputs: int, budget: Budget
+    models: Sequence[Summation | Estimate],
+    weights: Tensor,
+    rows: Tensor,
+    outputs: int,
+    budget: Budget,
 ) -> Sampled:
     """Sample the models that are not already exact, until every row meets the tolerance."""
     sampled = [i for i, model in enumerate(models) if not isinstance(model, Estimate)]
-    games = [model for model in models if not isinstance(model, Estimate)]
-    run = _Run(games, rows, outputs, budget, watchful=True)
+    summations = [model for model in models if not isinstance(model, Estimate)]
+    run = _Run(summations, rows, outputs, budget, watchful=True)
     # The first draws should meet an event of probability 1e-3, however smooth all else looks.
-    affordable = min(game.payoff.max_samples for game in games)
+    affordable = min(summation.game.max_samples for summation in summations)
     first = 4096 if budget.tolerance < 0.03 or affordable >= 2**19 else 1024
-    first //= 8 if budget.drawn and len(games) >= 8 else 1
+    first //= 8 if budget.drawn and len(summations) >= 8 else 1
     # How long to wait for a player that has made no difference, or only a few; and for any at all.
     patience = max(8192, 4 / budget.tolerance**2) / run.simulations
     follow_up = min(2**15, affordable / 8) / run.simulations
@@ -121,8 +134,8 @@ def sample(
             moved = (run.draws > before).nonzero()[:, 0]
             indices = [tally.tail_index(moved) for tally in run.tallies]
             tails[:, moved] = (torch.mean if budget.drawn else torch.amax)(torch.stack(indices), 0)
-            for game, index in zip(games, indices, strict=True):
-                if run.draws[moved[0]] >= run.limit and not game.payoff.bounded:
+            for summation, index in zip(summations, indices, strict=True):
+                if run.draws[moved[0]] >= run.limit and not summation.game.bounded:
                     refuse_heavy_tails(index, run.limit)
 
             fresh = iter(run.tallies)
@@ -147,20 +160,24 @@ def sample(
     return Sampled(estimate, run.draws, error, unfinished, scale)
 
 
-def sample_spread(games: Sequence[Game], rows: Tensor, pooled: Sampled, budget: Budget) -> Estimate:
+def sample_spread(
+    summations: Sequence[Summation], rows: Tensor, pooled: Sampled, budget: Budget
+) -> Estimate:
     """Sample one model's posterior draws until the differences between them are clear.
 
     On shared noise that takes far fewer draws than their values would, and ``pooled`` has the rest.
     """
-    run = _Run(games, rows, pooled.scale.shape[-1], budget, watchful=False)
+    run = _Run(summations, rows, pooled.scale.shape[-1], budget, watchful=False)
     wanting, shortfall = torch.ones(len(rows), dtype=torch.bool), torch.zeros(len(rows))
     with run.bar:
         while wanting.any():
-            run.advance(wanting, 2 * REPLICATES if games[0].payoff.batch < 256 else 1024, shortfall)
+            run.advance(
+                wanting, 2 * REPLICATES if summations[0].game.batch < 256 else 1024, shortfall
+            )
             estimate = Estimate.join([tally.estimate() for tally in run.tallies])
             differences = estimate.values - mean(estimate.values, 0)
             noise, spread = (
-                norm(norm(x, 0), 1) / len(games) ** 0.5
+                norm(norm(x, 0), 1) / len(summations) ** 0.5
                 for x in (stderr(differences, 1), mean(differences, 1))
             )
             goal = torch.maximum(0.03 * spread, budget.tolerance * pooled.scale)

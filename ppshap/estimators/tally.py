@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from ppshap.estimators.batches import Batch, Games, Order
-from ppshap.estimators.estimate import Estimate, mean, stderr
+from ppshap.estimators.batches import Batch, Batcher, Order
 from ppshap.estimators.gains import by_replicate, extent, float32_suffices
-from ppshap.estimators.game import Game
-from ppshap.estimators.tails import Peaks, bucket_peaks
+from ppshap.estimators.summation import Summation
+from ppshap.games.estimate import Estimate, mean, stderr
+from ppshap.games.tails import Peaks, bucket_peaks
 from ppshap.noise import REPLICATES
 
 ENOUGH_DIFFERENCES = 32
@@ -23,9 +23,16 @@ class Tally:
             until there are enough.
     """
 
-    def __init__(self, game: Game, rows: Tensor, outputs: int, watchful: bool, tilts: bool) -> None:
-        self.game, self.payoff, self.rows, self._watchful = game, game.payoff, rows, watchful
-        players, self.lessons = len(game.adding), game.payoff.lessons.clone()
+    def __init__(
+        self, summation: Summation, rows: Tensor, outputs: int, watchful: bool, tilts: bool
+    ) -> None:
+        self.summation, self.game, self.rows, self._watchful = (
+            summation,
+            summation.game,
+            rows,
+            watchful,
+        )
+        players, self.tuning = len(summation.adding), summation.game.tuning.clone()
         self.draws = torch.zeros(len(rows), dtype=torch.int64)
         self.differences = torch.zeros(players, len(rows), dtype=torch.int64)
         self._gains = torch.zeros(players, len(rows), REPLICATES, outputs, dtype=torch.float64)
@@ -44,15 +51,17 @@ class Tally:
         self._peaks = Peaks(len(rows) + 1 if watchful else 0, 1 + tilts)  # the last is the base
         self._tried, self._rough = torch.zeros(2, len(rows), dtype=torch.bool)
 
-    def order(self, position: int, rows: Tensor, span: tuple[int, int], games: Games) -> Order:
+    def order(
+        self, position: int, rows: Tensor, span: tuple[int, int], summations: Batcher
+    ) -> Order:
         """Say what to draw next for ``rows``, trying out float32 once they prove worth it."""
         if not self._tried[rows].all() and span[1] * len(rows) > _WORTH_A_TRIAL:
-            noise = games.noise((span[0], span[0] + 128))
-            self._rough[rows] = float32_suffices(self.game, self.rows[rows], noise)
+            noise = summations.noise((span[0], span[0] + 128))
+            self._rough[rows] = float32_suffices(self.summation, self.rows[rows], noise)
             self._tried[rows] = True
-        counted = (self.differences[:, rows] < ENOUGH_DIFFERENCES).any(1) & self.game.adding
+        counted = (self.differences[:, rows] < ENOUGH_DIFFERENCES).any(1) & self.summation.adding
         rough = bool(self._rough[rows].all())
-        return Order(position, self.rows[rows], span, counted, rough, self.lessons)
+        return Order(position, self.rows[rows], span, counted, rough, self.tuning)
 
     def add(self, rows: Tensor, batch: Batch) -> None:
         """Take the next draws of ``rows``."""
@@ -61,7 +70,7 @@ class Tally:
         self.differences[:, rows] += batch.differences
         self._ranges[:, rows] = self._ranges[:, rows].maximum(batch.ranges)
         self.draws[rows] += draws
-        self.lessons = self.lessons.maximum(batch.lessons)
+        self.tuning = self.tuning.maximum(batch.tuning)
         if self._watchful:
             self._peaks.add(rows, batch.peaks)
         if start == 0:
@@ -97,13 +106,11 @@ class Tally:
         """
         mass = self._base_mass.sum()
         variance = (self._base_squares / mass - (self._base.sum(0) / mass).square()).clamp(min=0)
-        return (
-            variance.sqrt().minimum(2 * self._base_distances / mass) * self.payoff.simulations**0.5
-        )
+        return variance.sqrt().minimum(2 * self._base_distances / mass) * self.game.simulations**0.5
 
     def tail_index(self, rows: Tensor) -> Tensor:
         """Return the heavier of each row's tail and the base's, by two estimates, ``(2, rows)``."""
-        if self.payoff.simulations > 1:  # too few draws to tell, so the target's are checked apart
+        if self.game.simulations > 1:  # too few draws to tell, so the target's are checked apart
             return torch.zeros(2, len(rows), dtype=torch.float64)
         own = self._peaks.tail_index(rows, int(self.draws[rows].min()))
         base = self._peaks.tail_index(torch.tensor([-1]), self._base_draws)
@@ -122,7 +129,7 @@ class Tally:
         values = self._gains / points
         # Flips sum to the gap only on average. The noisier a player, the more of the excess is its.
         variance = (values - mean(values, 2)[:, :, None]).square().sum(2, keepdim=True)
-        evenly = self.game.adding.view(-1, 1, 1, 1).to(values.dtype)
+        evenly = self.summation.adding.view(-1, 1, 1, 1).to(values.dtype)
         shares = torch.where(variance.sum(0) > 0, variance, evenly)
         values = values + (shares / shares.sum(0)).nan_to_num() * (gap - values.sum(0))
         # A player that has made no difference yet might make one as great as any other's.
@@ -143,7 +150,7 @@ class Tally:
     @property
     def expected(self) -> Tensor:
         """The players that should make a difference in some draws."""
-        return self.game.adding & self.payoff.expected_to_matter(self.lessons)
+        return self.summation.adding & self.game.expected_to_matter(self.tuning)
 
 
 def _no_surer_than(replicates: Tensor, step: Tensor) -> Tensor:

@@ -8,15 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ppshap.distributions.gaussian import determined, draw_within
 from ppshap.fitting.dummies import Dummies, category_name, root_dummy, with_categories
-from ppshap.fitting.hidden import Recipe
+from ppshap.fitting.hidden import LatentFit
 from ppshap.fitting.learners import Learner, Task
 from ppshap.fitting.sample import Sample, redundant_parent
 from ppshap.fitting.selection import select
 from ppshap.fitting.training import inputs_of
 from ppshap.graphs.chain import ChainGraph
 from ppshap.graphs.equivalence import Parents
-from ppshap.inference.copula import determined, draw_within
 from ppshap.models.chain import ChainModel, Component
 from ppshap.models.columns import OneHot
 from ppshap.models.distributions import Numbered, score_range
@@ -53,7 +53,7 @@ class Fitter:
         graph = self.dummies.joined(graph)
         if graph.keys() - columns.keys():
             fit = partial(self.mechanism, resample=resample)
-            return Recipe(graph, self._sample(resample), fit, self.only_linear).model()
+            return LatentFit(graph, self._sample(resample), fit, self.only_linear).model()
         mechanisms = {
             node: self.mechanism(node, parents, resample) for node, parents in graph.items()
         }

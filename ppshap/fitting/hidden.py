@@ -13,13 +13,13 @@ import networkx as nx
 import torch
 from torch import Tensor
 
+from ppshap.distributions.gaussian import truncated_normal
 from ppshap.fitting.correlated import CorrelatedSystem, Solution, shared_noise
 from ppshap.fitting.sample import Moments, Sample
 from ppshap.graphs.acyclic import with_ancestors
 from ppshap.graphs.equivalence import Parents, as_dag
 from ppshap.graphs.identification import tied_to_effect
 from ppshap.graphs.projection import Projection
-from ppshap.inference.copula import truncated_normal
 from ppshap.models.distributions import score_range
 from ppshap.models.driven import Driven, RowScore, residual
 from ppshap.models.linear import assembled
@@ -32,7 +32,7 @@ Fit = Callable[[str, frozenset[str]], Mechanism]
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe:
+class LatentFit:
     """How to build a model of ``graph``, whose nodes without a column are hidden.
 
     Attributes:
@@ -79,7 +79,7 @@ class Recipe:
         }
         return assembled(mechanisms, self.sample.columns, self)
 
-    def with_given(self, given: Mapping[str, Mechanism]) -> Recipe:
+    def with_given(self, given: Mapping[str, Mechanism]) -> LatentFit:
         return replace(self, given=given)
 
     def assembled(self, mechanisms: Mapping[str, Mechanism]) -> StructuralModel:

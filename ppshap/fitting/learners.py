@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch.special import ndtr, ndtri
 
+from ppshap.distributions.gaussian import truncated_normal
 from ppshap.fitting.sample import Sample
 from ppshap.fitting.training import Training, deepened, inputs_of, least_squares, with_log_scale
-from ppshap.inference.copula import truncated_normal
 from ppshap.models.columns import Column
 from ppshap.models.distributions import Curve, Numbered, Shape, Shaped
 from ppshap.models.mechanisms import Fitted, Learned, Network, Regressor, as_frame

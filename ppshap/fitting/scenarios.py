@@ -10,7 +10,7 @@ from ppshap.errors import ConvergenceError, listing
 from ppshap.fitting.copula import Copula
 from ppshap.fitting.correlated import CorrelatedSystem
 from ppshap.fitting.fitter import Fitter
-from ppshap.fitting.hidden import Recipe
+from ppshap.fitting.hidden import LatentFit
 from ppshap.fitting.training import inputs_of
 from ppshap.graphs.equivalence import Parents
 from ppshap.graphs.pattern import Edge, hidden_cause
@@ -34,7 +34,7 @@ class Scenarios:
             graph |= {hidden_cause(*pair): frozenset()}
             graph |= {node: graph[node] | {hidden_cause(*pair)} for node in pair}
         graph = fitter.dummies.joined(graph)
-        self._recipe = Recipe(
+        self._recipe = LatentFit(
             graph, fitter.sample, fitter.mechanism, fitter.only_linear, assumed=pairs
         )
         self._pairs, self._fitter, self._graph = pairs, fitter, self._recipe.projection
@@ -72,8 +72,8 @@ class Scenarios:
             mechanisms, misfit = self._mechanisms(correlation)
         except ConvergenceError:  # the other confounding would need a correlation of 1
             return None, np.inf
-        recipe = self._recipe.with_given(mechanisms)
-        return recipe.assembled(self._rest.mechanisms), misfit
+        latent_fit = self._recipe.with_given(mechanisms)
+        return latent_fit.assembled(self._rest.mechanisms), misfit
 
     def _mechanisms(self, correlation: float) -> tuple[dict[str, Mechanism], float]:
         identity = np.eye(len(self._pattern))

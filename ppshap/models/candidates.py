@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,11 @@ from numpy.typing import ArrayLike, NDArray
 from ppshap.graphs.equivalence import Parents, parents_in
 from ppshap.graphs.listed import GraphList
 from ppshap.models.background import Background
-from ppshap.models.structure import graph_of
+from ppshap.models.model import Candidate, graph_of
 from ppshap.printing import Printed
 from ppshap.weights import by_name, probabilities
 
-Model = Callable[[], Any] | Background
-Offer = tuple[Hashable, Parents, Callable[[], Model]]
+Offer = tuple[Hashable, Parents, Callable[[], Candidate]]
 
 
 class Draw(NamedTuple):
@@ -45,7 +44,7 @@ class Candidates(Printed):
 
     def __init__(
         self,
-        models: Iterable[Model] | Mapping[Hashable, Model],
+        models: Iterable[Candidate] | Mapping[Hashable, Candidate],
         weights: ArrayLike | Mapping[Hashable, float] | None = None,
     ) -> None:
         if not isinstance(models, Iterable):
@@ -133,3 +132,17 @@ class DrawnCandidates(Candidates):
 
     def _parts(self) -> tuple[str, pd.DataFrame, str]:
         return f"Candidates drawn from {self.size:,} graphs", self._likely_edges(), ""
+
+
+def for_each[A, B](named: Mapping[Hashable, A], function: Callable[[A], B]) -> dict[Hashable, B]:
+    """Apply ``function`` once to each distinct candidate, naming the candidate in any error."""
+    results = {}
+    for name, candidate in named.items():
+        try:
+            if id(candidate) not in results:
+                results[id(candidate)] = function(candidate)
+        except (TypeError, ValueError) as error:
+            if name is not None:
+                error.args = (f"In candidate {name!r}: {error}",)
+            raise
+    return {name: results[id(candidate)] for name, candidate in named.items()}

@@ -11,6 +11,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
+from ppshap.graphs.equivalence import Parents, parents_in
 from ppshap.models.columns import Column
 from ppshap.models.distributions import from_score
 from ppshap.models.linear import LinearSEM
@@ -55,6 +56,14 @@ class ChainModel:
                     (parent, node) for parent in (*own.parents, component.noise_name)
                 )
         return graph
+
+    @property
+    def drawn(self) -> nx.DiGraph:
+        return self.graph
+
+    @property
+    def parents(self) -> Parents:
+        return parents_in(self.graph)
 
     def causes(self, node: str) -> set[str]:
         """Return the nodes that can affect ``node``."""

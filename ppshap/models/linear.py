@@ -83,6 +83,9 @@ class LinearSEM(StructuralModel):
         """False if it was fitted with two-valued causes. Then only its means are linear."""
         return not any(own.levels for own in self.mechanisms.values())
 
+    def with_sink(self, node: str, equation: Equation) -> LinearSEM:
+        return LinearSEM.of({**self.mechanisms, node: equation}, {})
+
     def matrices(self, nodes: Sequence[str]) -> tuple[Tensor, Tensor, Tensor]:
         """Return the weights ``(effects, causes)``, intercepts and noise of an ancestral set."""
         weights, intercepts, std = stacked_matrices([self], nodes)
@@ -90,11 +93,11 @@ class LinearSEM(StructuralModel):
 
 
 def assembled(
-    mechanisms: Mapping[str, Mechanism], columns: Mapping[str, Column], recipe: Any = None
+    mechanisms: Mapping[str, Mechanism], columns: Mapping[str, Column], latent_fit: Any = None
 ) -> StructuralModel:
     """Return the model with these mechanisms; a `LinearSEM` if they are all equations."""
     linear = set(map(type, mechanisms.values())) == {Equation}
-    return (LinearSEM if linear else StructuralModel).of(mechanisms, columns, recipe)
+    return (LinearSEM if linear else StructuralModel).of(mechanisms, columns, latent_fit)
 
 
 def stacked_matrices(

@@ -13,7 +13,7 @@ from ppshap.graphs.acyclic import causal_order
 from ppshap.models.columns import Column
 from ppshap.models.mechanisms import Mechanism
 
-RECIPE = "ppshap recipe"  # marks the sites, so that they are known inside another program
+LATENT_FIT = "ppshap latent_fit"  # marks the sites, so that they are known inside another program
 
 
 class StructuralModel:
@@ -22,33 +22,36 @@ class StructuralModel:
     Attributes:
         mechanisms: Each node's mechanism.
         columns: Each node's column, if the model was fitted.
-        recipe: How it was fitted around hidden nodes, if it was. Then only the effects that the
+        latent_fit: How it was fitted around hidden nodes, if it was. Then only the effects that the
             data identify mean anything.
     """
 
     mechanisms: Mapping[str, Mechanism]
     columns: Mapping[str, Column]
-    recipe: Any = None
+    latent_fit: Any = None
 
     @classmethod
     def of(
-        cls, mechanisms: Mapping[str, Mechanism], columns: Mapping[str, Column], recipe: Any = None
+        cls,
+        mechanisms: Mapping[str, Mechanism],
+        columns: Mapping[str, Column],
+        latent_fit: Any = None,
     ) -> Self:
         model = cls.__new__(cls)
-        model.mechanisms, model.columns, model.recipe = mechanisms, columns, recipe
+        model.mechanisms, model.columns, model.latent_fit = mechanisms, columns, latent_fit
         return model
 
     @property
     def parents(self) -> Mapping[str, Collection[str]]:
         """Each node's parents in the graph as it was drawn."""
-        if self.recipe:
-            return self.recipe.graph
+        if self.latent_fit:
+            return self.latent_fit.graph
         return {node: own.parents for node, own in self.mechanisms.items()}
 
     @property
     def drawn(self) -> nx.DiGraph:
         """The graph with its hidden nodes as they were drawn, not as they were fitted."""
-        return self.recipe.drawn if self.recipe else self.graph
+        return self.latent_fit.drawn if self.latent_fit else self.graph
 
     @cached_property
     def graph(self) -> nx.DiGraph:
@@ -68,7 +71,7 @@ class StructuralModel:
         values: dict[str, Tensor] = {}
         for node in self.nodes:
             distribution = self.mechanisms[node].distribution(values)
-            values[node] = pyro.sample(node, distribution, infer={RECIPE: self.recipe})
+            values[node] = pyro.sample(node, distribution, infer={LATENT_FIT: self.latent_fit})
         return values
 
     def __repr__(self) -> str:

@@ -1,160 +1,44 @@
-"""All that an estimator knows of a payoff."""
+"""What a payoff says, and all that a back end knows of it."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
-from itertools import islice
-
-import torch
-from torch import Tensor
-
-from ppshap.noise import Noise, NoiseSequence
-from ppshap.proposal import Tilt
-from ppshap.tapes.devices import CPU
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 
-class Payoff(ABC):
-    """Unbiased draws of what coalitions are worth, coupled by shared noise where they can be.
+@dataclass(frozen=True)
+class World:
+    """The world that a coalition stands for. Its worth is the target's mean there.
 
-    Draws have shape ``(rows, draws, outputs)``, with length 1 along an axis where they are equal.
-    Coalitions are boolean ``(players, draws)``. ``rows`` holds the positions of the rows wanted.
+    Members take the row's values. An absent feature follows its mechanism, unless it is named here.
 
     Attributes:
-        relevant: Which players may change the payoff, ``(players,)``.
-        batch, batch_draws: The most rows times draws, and the most draws, to ask for at once.
-        max_samples: A default limit on draws per row that suits their cost.
-        simulations: How many independent runs of a model one draw is worth.
-        max_coalitions: Up to this many, visiting every coalition beats sampling orderings.
-        bounded: Whether the target is known to have no tails.
-        device: Where its draws are.
-        lessons: What its draws have taught it, in numbers that only grow. The estimator pools them
-            between rounds, so that they do not depend on which worker drew what.
+        conditioned: Whether members are observed at those values, and not held by ``do``.
+        natural: The features that are held, when absent, at their values in one natural run.
+        shares_noise: Whether the rest of the model then runs on that run's noise, or on fresh.
+        fixed: The values at which other features are held when absent, as their sites have them.
     """
 
-    relevant: Tensor
-    batch = 2**16
-    batch_draws = 2**16
-    max_samples = 2**22
-    simulations = 1
-    max_coalitions = 0
-    bounded = False
-    device = CPU
-    lessons = torch.zeros(0)
+    conditioned: bool = False
+    natural: frozenset[str] = frozenset()
+    shares_noise: bool = True
+    fixed: Mapping[str, float] = field(default_factory=dict)
 
     @property
-    def noise_sizes(self) -> dict[Hashable, int]:
-        """The noise that one draw needs, by name."""
-        return {}
+    def always_held(self) -> frozenset[str]:
+        """The features that are cut off from their mechanisms, members or not."""
+        return self.natural.union(self.fixed)
 
-    def suspects(self) -> Sequence[Tilt]:
-        """Return where in its noise a rare event may be."""
-        return ()
+    @property
+    def only_intervenes(self) -> bool:
+        return not self.conditioned and not self.always_held
 
-    def expected_to_matter(self, lessons: Tensor) -> Tensor:
-        """Return the relevant players, less any that runs have shown to come too late."""
-        return self.relevant
-
-    def spanning(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Return the rows to work on, and any matrix that turns their gains into those wanted."""
-        return rows, None
-
-    def probe(self) -> Sequence[Tensor]:
-        """Return a few quick draws, which any faithful copy of the payoff would reproduce."""
-        return self.ends(torch.tensor([0]), NoiseSequence({}, 0).block(0, 4))
-
-    @abstractmethod
-    def ends(self, rows: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
-        """Return draws for the empty coalition, ``(1, draws, outputs)``, and the full one."""
-
-    @abstractmethod
-    def along(self, order: Tensor, rows: Tensor, noise: Noise) -> Iterator[Tensor]:
-        """Yield draws after each arrival but the last. ``order`` is ``(arrivals, draws)``."""
-
-    def start(self, base: Tensor, rows: Tensor, noise: Noise) -> Tensor:
-        """Return draws for the empty coalition on the noise that `along` uses."""
-        return base
+    @property
+    def only_conditions(self) -> bool:
+        return self.conditioned and not self.always_held
 
 
-class Pointwise(Payoff):
-    """A payoff that takes each coalition by itself."""
+class Payoff(NamedTuple):
+    """A name, and the world that it means for some features."""
 
-    @abstractmethod
-    def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
-        """Return draws for ``coalitions``, one coalition per draw."""
-
-    def ends(self, rows: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
-        everyone = self.relevant[:, None].expand(-1, noise.draws)
-        return self.worth(everyone & False, rows[:1], noise), self.worth(everyone, rows, noise)
-
-    def along(self, order: Tensor, rows: Tensor, noise: Noise) -> Iterator[Tensor]:
-        for coalitions in islice(arrived(order, len(self.relevant)), 1, len(order)):
-            yield self.worth(coalitions, rows, noise)
-
-
-def arrived(order: Tensor, players: int) -> Iterator[Tensor]:
-    """Yield the empty coalitions, and those after each of the ``(arrivals, draws)``."""
-    yield (coalitions := torch.zeros(players, order.shape[1], dtype=torch.bool))
-    for newcomers in order:
-        yield (coalitions := coalitions.scatter(0, newcomers[None], True))
-
-
-class Flippable(Pointwise):
-    """A payoff that evaluates the neighbours of a coalition for less than the price of each."""
-
-    @abstractmethod
-    def worth(
-        self, coalitions: Tensor, rows: Tensor, noise: Noise, dtype: torch.dtype = torch.float64
-    ) -> Tensor:
-        """Below float64, draws may be NaN, and an error may be down to rounding."""
-
-    @abstractmethod
-    def flips(
-        self, coalitions: Tensor, players: list[int], rows: Tensor, noise: Noise, dtype: torch.dtype
-    ) -> Iterator[Tensor]:
-        """Yield draws for ``coalitions``, then with each of the relevant ``players`` flipped."""
-
-    @abstractmethod
-    def float32_suffices(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
-        """Try float32 on a few draws, and return the rows in which it does no harm."""
-
-
-class Exact(Pointwise):
-    """A payoff that can be had without noise.
-
-    Attributes:
-        task_rows: How many rows to give a worker at once. By default they share their work.
-    """
-
-    task_rows = 2**31
-    batch = batch_draws = 2**14
-    max_coalitions = 2**16
-    bounded = True
-
-    @abstractmethod
-    def exactly(self, coalitions: Tensor, rows: Tensor) -> Tensor:
-        """Return the worth of ``(players, coalitions)``, as ``(rows, coalitions, outputs)``."""
-
-    def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
-        return self.exactly(coalitions, rows)
-
-    def ends(self, rows: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
-        everyone = self.relevant[:, None]
-        return self.exactly(everyone & False, rows[:1]), self.exactly(everyone, rows)
-
-
-class Affine(Exact):
-    """A payoff that is affine in the row, so that a few rows answer for any number.
-
-    Attributes:
-        deviations: The rows, from their means, and then a basis of such rows.
-    """
-
-    def __init__(self, deviations: Tensor) -> None:
-        scales = deviations.abs().amax(0)
-        self._coordinates = (deviations / scales).nan_to_num()
-        self._basis = len(deviations) + torch.arange(len(scales))
-        self.deviations = torch.cat([deviations, scales.diag()])
-
-    def spanning(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
-        if len(rows) <= len(self._basis) or not len(self._basis):
-            return rows, None
-        return self._basis, self._coordinates[rows]
+    name: str
+    world: Callable[[Sequence[str]], World]

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from functools import partial
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -10,12 +9,10 @@ from torch import Tensor
 from ppshap.noise import NoiseSequence, seeded_generator
 from ppshap.obstacles import Obstacle
 from ppshap.programs.handlers import Statement
+from ppshap.programs.simulator import Simulator
 from ppshap.programs.trace import Reader, Trace
 from ppshap.tapes.executor import run_what_can
 from ppshap.tapes.tape import Slot
-
-if TYPE_CHECKING:
-    from ppshap.programs.simulator import Simulator
 
 # The share of features held in each trial. Every site is compared in every trial.
 _SHARES = torch.tensor([0.0, 0.5, 1.0])

@@ -1,7 +1,7 @@
 """The part of a trace that a payoff replays."""
 
 from collections.abc import Collection, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -56,38 +56,3 @@ class Circuit:
             for name, (slot, shape) in self.noise.items()
             if slot in needed
         }
-
-    def marginal(self) -> Circuit:
-        """Return the circuit in which a feature that is not held has its value from a natural run.
-
-        The tape is laid down twice on the same noise: once without switches, and once with.
-        """
-        tape = Tape()
-        switched = {switch.value for switch in self.switches.values()}
-        masks = [switch.mask for switch in self.switches.values()]
-        varying = set(self.tape.downstream(masks, range(len(self.tape.steps))))
-        natural: dict[Slot, Slot] = {}
-        held: dict[Slot, Slot] = {}
-        for slot, value in self.tape.constants.items():
-            natural[slot] = held[slot] = tape.add_constant(value)
-        for slot, step in enumerate(self.tape.steps):
-            if slot in switched:
-                inputs = tuple(natural[read] for read in step.inputs)
-                natural[slot], held[slot] = inputs[-1], tape.add(replace(step, inputs=inputs))
-            elif slot not in self.tape.constants:
-                for copy in (natural, held) if slot in varying and step.inputs else (natural,):
-                    inputs = tuple(copy[read] for read in step.inputs)
-                    copy[slot] = held[slot] = tape.add(replace(step, inputs=inputs))
-        return replace(
-            self,
-            tape=tape,
-            noise={name: (held[slot], shape) for name, (slot, shape) in self.noise.items()},
-            parameters={name: held[slot] for name, slot in self.parameters.items()},
-            switches={name: Switch(*(held[s] for s in x)) for name, x in self.switches.items()},
-            checks=[
-                check._replace(slot=copy[check.slot], results=tuple(copy[s] for s in check.results))
-                for check in self.checks
-                for copy in (natural, held)
-            ],
-            outputs=[held[slot] for slot in self.outputs],
-        )

@@ -10,12 +10,13 @@ from torch import Tensor
 
 from ppshap.errors import listing
 from ppshap.graphs.acyclic import with_ancestors
-from ppshap.inference.smc import IMPOSSIBLE
 from ppshap.programs.handlers import Statement
 from ppshap.programs.normals import OTHER_NOISE, NormalInputs, OneParticle
 from ppshap.programs.simulator import Simulator
 from ppshap.programs.trace import read_density
+from ppshap.programs.tracing import checked_trace
 from ppshap.proposal import lay_out
+from ppshap.smc import IMPOSSIBLE
 
 _BATCH = 2**17
 
@@ -35,7 +36,7 @@ class Likelihood:
 
     def __init__(self, simulator: Simulator, parameters: Collection[str]) -> None:
         self._simulator, self.rows, columns = simulator, len(simulator.index), list(simulator.held)
-        trace, self.obstacle = simulator.trace(read_density, [*columns, *parameters])
+        trace, self.obstacle = checked_trace(simulator, read_density, [*columns, *parameters])
         if self.obstacle and (parameters or simulator.unseen):
             raise ValueError(
                 "Integrating out a model's parameters needs it to run in batches, and any "

@@ -1,22 +1,17 @@
-"""A program made ready for one question: checked, traced and, if the trace agrees, batched."""
+"""A program made ready for one question: its names, evidence and rows checked."""
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
-import networkx as nx
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
 from ppshap.errors import check_known, listing
 from ppshap.noise import NoiseSequence
-from ppshap.obstacles import Obstacle
-from ppshap.programs import cutoffs, evidence, support
-from ppshap.programs.agreement import disagreement
+from ppshap.programs import evidence, support
 from ppshap.programs.handlers import Statement
 from ppshap.programs.program import Program, Uniforms, Visitor
 from ppshap.programs.trace import Reader, Trace, read_nothing
@@ -35,6 +30,7 @@ class Simulator:
     Attributes:
         statements, naturals: Each site and its value in one natural run.
         held: Each feature's values, ``(rows, *shape)``; set by `hold`.
+        footprint: What the model does besides computing.
         unseen: Why runs on the same noise may differ, if they may.
     """
 
@@ -50,15 +46,15 @@ class Simulator:
         self.naturals: dict[str, Tensor] = {}
         self.held: dict[str, Tensor] = {}
         self.index = pd.Index([0])
-        self._footprint = Footprint(model, self._pilot)
-        self.unseen = self._footprint.chance
+        self.footprint = Footprint(model, self._pilot)
+        self.unseen = self.footprint.chance
         self._check_names()
         if draws or any(statement.observed for statement in self.statements.values()):
             self._settle_evidence()
         self.program.known_evidence = {n for n, s in self.statements.items() if s.observed}
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_footprint": None}  # workers only run the program
+        return vars(self) | {"footprint": None}  # workers only run the program
 
     def _pilot(self, draw: int) -> None:
         self.statements, self.naturals = {}, {}
@@ -161,72 +157,13 @@ class Simulator:
             ) from error
 
     def record(self, read: Reader, noise: Uniforms | None = None) -> Trace:
-        held, leftovers = self.at(0, self.held), self._footprint.leftovers()
+        held, leftovers = self.at(0, self.held), self.footprint.leftovers()
         return Trace(
             self.program, noise or self._pilot_noise, held, self._parameters(0), read, leftovers
         )
 
-    def _allow_for_float32(self, trace: Trace) -> bool:
-        """Find where the rows meet the model's rounded constants; say whether that is news."""
-        tape, ties, rounded = trace.tape, {}, set()
-        out_of_sight = cutoffs.as_numbers(self._footprint.constants if trace.recorder.exits else ())
-        anywhere = np.append(cutoffs.as_numbers(tape.constants.values()), out_of_sight)
-        for name, column in self.held.items():
-            site = trace.sites[name]
-            if cutoffs.has_near(column, anywhere):  # which few rows do
-                met = cutoffs.constants_met(tape, site.value, trace.drawn)
-                ties[name] = cutoffs.find_ties(column, [*met, out_of_sight])
-            if site.statement.is_point:
-                sources = tape.upstream([site.natural], trace.drawn) & trace.recorder.float32
-                used = cutoffs.as_numbers(map(tape.constants.get, sources))
-                if cutoffs.is_rounded(np.append(used, column.double().numpy())).any():
-                    rounded.add(name)
-        ties = {name: own for name, own in ties.items() if own} | dict(self.program.ties)
-        is_news = (ties, rounded) != (self.program.ties, self.program.rounded)
-        self.program.ties, self.program.rounded = ties, frozenset(rounded)
-        return is_news
-
-    def trace(self, read: Reader, outputs: Collection[str]) -> tuple[Trace, Obstacle | None]:
-        """Record the model, and say what keeps the tape from standing in for it, if anything.
-
-        Args:
-            read: Picks out what is wanted of each site.
-            outputs: The sites that the tape must get right.
-        """
-        if self._allow_for_float32(trace := self.record(read)):
-            trace = self.record(read)
-        for name in self.held:
-            _check_result_is_used(trace, name)
-        return trace, self.unseen or self._footprint.memory or disagreement(
-            self, trace, read, outputs
-        )
-
-    @cached_property
-    def graph(self) -> nx.DiGraph | None:
-        """The graph of the sites that vary, if it can be established."""
-        trace, obstacle = self.trace(read_nothing, self.explained)
-        fixed = {name for name, site in self.statements.items() if site.observed}
-        fixed = (fixed - self.program.redrawn - set(self.explained)).union(self.draws)
-        return None if obstacle else trace.graph.subgraph(set(trace.graph) - fixed).copy()
-
-
-def _check_result_is_used(trace: Trace, name: str) -> None:
-    """Raise if the model computes with a deterministic feature, but not as ``do`` returns it."""
-    site, used = trace.sites[name], trace.recorder.used
-    (original,) = trace.tape.steps[site.natural].inputs
-    if site.statement.deterministic and original in used and site.value not in used:
-        raise ValueError(
-            f"The model computes with the value that it passes to pyro.deterministic({name!r}, "
-            f"...), so holding {name!r} would change nothing. Use the returned value: "
-            f"`x = pyro.deterministic({name!r}, ...)`. See {site.line}."
-        )
-
 
 def _check_callable(model: Any) -> None:
-    if not callable(model):
-        raise TypeError(
-            f"model must be a Pyro program, Candidates or Background, not a {type(model).__name__}."
-        )
     try:
         inspect.signature(model.forward if isinstance(model, torch.nn.Module) else model).bind()
     except TypeError as error:

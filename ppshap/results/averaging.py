@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ppshap.estimators.estimate import Estimate, average, mean, stderr
+from ppshap.games.estimate import Estimate, average, mean, stderr
 
 
 def averaged_fields(estimate: Estimate, weights: Tensor) -> dict[str, Tensor]:

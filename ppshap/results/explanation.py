@@ -177,11 +177,20 @@ class Explanation(Printed):
 
     def to_shap(self, prob: float = 0.9) -> Any:
         """Return a ``shap.Explanation``, with `interval` as its bounds if there is one."""
-        return exports.to_shap(self, prob)
+        arrays = {"values": self.values, "base_values": self.base_values, "error_std": self.stderr}
+        if len(self.model_weights) > 1:
+            # A mean can lie outside its quantiles, but shap draws bounds as distances from it.
+            lower, upper = self.interval(prob)
+            arrays["lower_bounds"] = np.minimum(lower, self.values)
+            arrays["upper_bounds"] = np.maximum(upper, self.values)
+        names = {"feature_names": self.feature_names, "output_names": self.output_names}
+        return exports.to_shap(self.data, names, **arrays)
 
     def to_shapiq(self, row: int = 0, output: Hashable | None = None) -> Any:
         """Return one row's ``shapiq.InteractionValues``."""
-        return exports.to_shapiq(self[operator.index(row)].for_output(output))
+        e = self[operator.index(row)].for_output(output)
+        draws = int(e.num_samples[0])
+        return exports.to_shapiq(float(e.base_values[0]), e.values[0], bool(e.stderr.any()), draws)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -1,0 +1,1 @@
+"""The public functions. They read their arguments, and hand the work on."""

@@ -1,0 +1,78 @@
+"""Shapley values of plain cooperative games."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from itertools import compress
+from numbers import Real
+from typing import Any
+
+import pandas as pd
+import torch
+
+from ppshap.errors import check_known, check_unique, listing
+from ppshap.games.players import Players
+from ppshap.indices.choices import resolve
+
+MAX_COALITIONS = 2**20
+
+
+def shapley(
+    game: Mapping[frozenset[Any], float] | Callable[[frozenset[Any]], float],
+    players: Iterable[Hashable],
+    *,
+    orderings: Any = "uniform",
+) -> pd.Series:
+    """Return each player's exact Shapley value.
+
+    Args:
+        game: The payoff of each coalition, as a mapping or a function of a frozenset. A mapping
+            may leave out the empty coalition, which is then worth 0.
+        orderings: As in `explain`, apart from the choices that need a model's graph.
+    """
+    labels = list(players)
+    check_unique([str(label) for label in labels], "players")
+    if not labels:
+        raise ValueError("players is empty.")
+    worth = _lookup(game, labels) if isinstance(game, Mapping | pd.Series) else game
+    everyone = torch.ones(len(labels), dtype=torch.bool)
+    table = resolve(orderings, Players.of(labels), None, None).table(everyone, MAX_COALITIONS)
+    if table is None:
+        raise ValueError(
+            f"These orderings of {len(labels)} players take more than {MAX_COALITIONS:,} "
+            "coalitions, which is the limit."
+        )
+    payoffs = []
+    for present in table.coalitions.T.numpy():
+        coalition = frozenset(compress(labels, present))
+        payoff = worth(coalition)
+        if not (isinstance(payoff, Real) or hasattr(payoff, "item")) or not math.isfinite(payoff):
+            raise ValueError(
+                f"The payoff of {_shown(coalition)} is {payoff!r}, not a finite number."
+            )
+        payoffs.append(float(payoff))
+    gains = torch.tensor(payoffs, dtype=torch.float64) - payoffs[0]
+    return pd.Series((table.weights @ gains).numpy(), pd.Index(labels, tupleize_cols=False))
+
+
+def _lookup(
+    game: Mapping[Any, float], players: list[Hashable]
+) -> Callable[[frozenset[Any]], float]:
+    payoffs: dict[frozenset[Any], float] = {}
+    for key, payoff in game.items():
+        if not isinstance(key, frozenset | tuple):
+            raise TypeError(f"A game's keys are frozensets of players, not {key!r}.")
+        for player in key:
+            check_known(player, players, "member of a coalition,", "a player")
+        if payoffs.setdefault(frozenset(key), payoff) != payoff and payoff == payoff:
+            raise ValueError(f"The game has two payoffs for {_shown(frozenset(key))}.")
+
+    def worth(coalition: frozenset[Any]) -> float:
+        if coalition and coalition not in payoffs:
+            raise ValueError(f"The game has no payoff for {_shown(coalition)}.")
+        return payoffs.get(coalition, 0.0)
+
+    return worth
+
+
+def _shown(coalition: frozenset[Any]) -> str:
+    return f"the coalition {{{listing(sorted(coalition, key=str), most=20)}}}"

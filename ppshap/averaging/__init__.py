@@ -1,0 +1,1 @@
+"""The weighting layer: from each model's answer to one explanation."""

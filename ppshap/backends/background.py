@@ -1,0 +1,103 @@
+"""The marginal payoff of a predictor on reference rows: classic SHAP."""
+
+from collections.abc import Hashable
+from functools import cached_property
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ppshap.backends.backend import Evaluation, Problem
+from ppshap.games.game import Exact
+from ppshap.games.players import Players
+from ppshap.noise import Noise
+from ppshap.proposal import Tilt, blind_tilts
+from ppshap.targets.target import Target
+
+
+def evaluate(problem: Problem) -> Evaluation | None:
+    question, reference = problem.question, problem.model.reference
+    if not reference:
+        return None
+    if (
+        question.target.site
+        or problem.world.conditioned
+        or problem.world.natural != set(question.players.features)
+    ):
+        raise ValueError(
+            'A Background has no causal model, so it needs payoff="marginal" and a function as '
+            "the target."
+        )
+    table = reference.beside(question.table).rename(columns=str)
+    game = BackgroundPrediction(question.target, problem.players, table, len(question.table))
+    return Evaluation("background", game, question.target, None)
+
+
+class BackgroundPrediction(Exact):
+    """The mean prediction over all reference rows, or over one per draw if that is too costly.
+
+    Args:
+        table: So many ``rows`` to explain, followed by the reference rows.
+    """
+
+    bounded = False
+
+    def __init__(self, target: Target, players: Players, table: pd.DataFrame, rows: int) -> None:
+        self._target, self._index = target, table.index
+        self._columns = [table[name].reset_index(drop=True) for name in target.sites]
+        self._references = reference = torch.arange(rows, len(table))
+        self._owners = [players.owner[name] for name in target.sites]
+        self.relevant = torch.ones(len(players), dtype=torch.bool)
+        self.max_coalitions = min(2**16, max(2**22 // len(reference), 16))
+        self.task_rows = max(4, 2**20 // (len(reference) << min(len(players), 20)))
+        self.batch = self.batch_draws = max(32, 2**21 // (16 + len(self._columns)))
+
+    @property
+    def noise_sizes(self) -> dict[Hashable, int]:
+        return {"reference row": 1}
+
+    def suspects(self) -> list[Tilt]:
+        return blind_tilts(self.noise_sizes)
+
+    def exactly(self, coalitions: Tensor, rows: Tensor) -> Tensor:
+        pairs = torch.cartesian_prod(rows, torch.arange(coalitions.shape[1])).view(-1, 2)
+        means = []
+        for part in pairs.split(max(1, self.batch // len(self._references))):
+            own, held = part[:, 0], coalitions[:, part[:, 1], None]
+            draws = self._predict(held, own, self._references)
+            # Where all the predictions agree, so does their mean, bit for bit.
+            means.append(draws[:, 0] + (draws - draws[:, :1]).mean(1))
+        return torch.cat(means).unflatten(0, (len(rows), -1))
+
+    def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
+        picks = (noise.uniform("reference row", 1)[:, 0] * len(self._references)).long()
+        return self._predict(coalitions[:, None], rows, self._by_prediction[picks])
+
+    def ends(self, rows: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
+        return self._base, self._predict(self.relevant[:, None, None], rows, self._references[:1])
+
+    def start(self, base: Tensor, rows: Tensor, noise: Noise) -> Tensor:
+        return self.worth(~self.relevant[:, None], rows[:1], noise)
+
+    @cached_property
+    def _by_prediction(self) -> Tensor:
+        """The reference rows in an order that puts outliers in the tails of the noise."""
+        nobody, first = ~self.relevant[:, None, None], torch.tensor([0])
+        parts = [self._predict(nobody, first, own)[0] for own in self._references.split(self.batch)]
+        deviations = (draws := torch.cat(parts)) - draws.mean(0)
+        widest = deviations.abs().argmax(1, keepdim=True)
+        return self._references[deviations.gather(1, widest)[:, 0].argsort(stable=True)]
+
+    @cached_property
+    def _base(self) -> Tensor:
+        return self.exactly(~self.relevant[:, None], torch.tensor([0]))
+
+    def _predict(self, held: Tensor, rows: Tensor, references: Tensor) -> Tensor:
+        """Predict for ``rows`` by ``references``, to which each player's ``held`` broadcasts."""
+        shape, columns = (len(rows), len(references)), {}
+        for label, column, owner in zip(
+            self._target.sites, self._columns, self._owners, strict=True
+        ):
+            sources = torch.where(held[owner], rows[:, None], references).expand(shape)
+            columns[label] = column.take(sources.flatten().numpy()).reset_index(drop=True)
+        return self._target.checked(self._target.of_columns(columns, shape), self._index, rows)

@@ -1,0 +1,1 @@
+"""Conditioning discrete networks, exactly."""

@@ -1,0 +1,1 @@
+"""Conditioning any program, by sequential Monte Carlo."""

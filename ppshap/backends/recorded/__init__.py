@@ -1,0 +1,1 @@
+"""Replaying a recorded program on batches."""

@@ -1,0 +1,160 @@
+"""The rows that `fit` learns from: as given, made from a covariance, or changed by a predictor."""
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ppshap.errors import check_complete, check_known, check_unique
+from ppshap.fitting.dummies import with_one_hots
+from ppshap.fitting.fitter import Fitter
+from ppshap.fitting.sample import Sample
+from ppshap.models.columns import Column
+from ppshap.models.distributions import from_score
+from ppshap.tapes.precision import working_precision
+from ppshap.targets.adapter import Adapter
+
+
+def check_table(table: Any, least_rows: int) -> pd.DataFrame:
+    if not isinstance(table, pd.DataFrame):
+        raise TypeError(
+            f"This needs a DataFrame, to match columns by name, not {type(table).__name__}."
+        )
+    if len(table) < least_rows:
+        raise ValueError(f"The table has {len(table)} rows.")
+    return table
+
+
+def check_mechanisms(mechanisms: Any) -> None:
+    if isinstance(mechanisms, str):
+        check_known(mechanisms, ["auto", "linear"], "choice of mechanisms", "known")
+    elif not isinstance(mechanisms, Mapping):
+        raise TypeError('mechanisms must be "auto", "linear" or a mapping from node to regressor.')
+
+
+def make_fitter(
+    table: pd.DataFrame,
+    nodes: Sequence[str],
+    sinks: Collection[str],
+    leaves: Collection[str],
+    linear: bool,
+    mechanisms: Any,
+    predictors: Mapping[Hashable, Any] | None,
+    seed: int,
+) -> Fitter:
+    """Return the fitter of the table, as the predictors would have it.
+
+    Args:
+        sinks: The nodes that a predictor may simply overwrite.
+        leaves: The nodes that have no effects, so that their noise can be anything.
+    """
+    for name, predictor in (predictors or {}).items():
+        check_known(node := str(name), nodes, "key of predictors", "a measured node of the graph")
+        noise = "none" if node in sinks else "any" if node in leaves else "own"
+        table = as_learned(table, node, Adapter(predictor), nodes, noise, linear, seed)
+    sample = as_sample(table, nodes, linear)
+    return Fitter(sample, linear, _regressors(mechanisms, sample), seed)
+
+
+def _regressors(mechanisms: Any, sample: Sample) -> dict[str, Any]:
+    regressors = {} if isinstance(mechanisms, str) else {str(k): v for k, v in mechanisms.items()}
+    for node, regressor in regressors.items():
+        check_known(node, sample.columns, "key of mechanisms", "a node of the graph")
+        if not hasattr(regressor, "get_params") or hasattr(regressor, "predict_proba"):
+            raise TypeError(
+                f"mechanisms[{node!r}] must be a scikit-learn regressor, not {regressor!r}."
+            )
+        if sample.columns[node].only_classes:
+            kind = sample.columns[node].kind
+            raise ValueError(f"{node!r} is {kind}, so a regressor plus noise cannot describe it.")
+    return regressors
+
+
+def as_sample(table: pd.DataFrame, nodes: Sequence[str], only_linear: bool) -> Sample:
+    labels = {str(label): label for label in table.columns}
+    for node in nodes:
+        check_known(node, labels, "graph's node", "a column of the table")
+    check_unique([str(label) for label in table.columns if str(label) in set(nodes)], "The table")
+    if not nodes:
+        raise ValueError("The graph has no nodes.")
+    table = table[[labels[node] for node in nodes]]
+    check_complete(table, "row")
+    columns = {str(label): Column.of(series, only_linear) for label, series in table.items()}
+    values = {
+        node: torch.tensor(column.encode(table[column.label]).to_numpy(np.float64, copy=True))
+        for node, column in columns.items()
+    }
+    return with_one_hots(Sample(columns, values, torch.arange(len(table))))
+
+
+def rows_with(covariance: pd.DataFrame) -> pd.DataFrame:
+    """Return Gaussian rows whose mean is exactly zero and whose covariance is exactly this."""
+    if sorted(map(str, covariance.index)) != sorted(names := list(map(str, covariance.columns))):
+        raise ValueError("The covariance needs the same names on its rows as on its columns.")
+    check_complete(covariance, "row")
+    matrix = covariance.rename(index=str).loc[names].to_numpy(np.float64)
+    stds = np.sqrt(abs(matrix.diagonal()))
+    correlation = matrix / np.outer(*[np.where(stds > 0, stds, 1)] * 2)
+    scales, axes = np.linalg.eigh(correlation)
+    if not np.allclose(correlation, correlation.T, atol=1e-6) or scales.min() < -1e-9:
+        raise ValueError("The covariance is not symmetric and positive semi-definite.")
+    noise = np.random.default_rng(0).normal(size=(10_000 + 2 * len(names), len(names)))
+    white = np.linalg.qr(noise - noise.mean(0))[0] * (len(noise) - 1) ** 0.5
+    return pd.DataFrame(
+        white @ (axes * np.sqrt(scales.clip(0))).T * stds, columns=covariance.columns
+    )
+
+
+def as_learned(
+    table: pd.DataFrame,
+    node: str,
+    predictor: Adapter,
+    nodes: Sequence[str],
+    noise: str,
+    only_linear: bool,
+    seed: int,
+) -> pd.DataFrame:
+    """Return the table in the world where E[node | features] is what ``predictor`` says.
+
+    The node keeps its own residual, ``f(X) + Y - E[Y | X]``. Without that, its effects' slopes
+    would change even for a perfect predictor.
+    """
+    labels = {str(label): label for label in table.columns}
+    others = [name for name in nodes if name != node]
+    if predictor.by_position:
+        raise ValueError(f"predictors[{node!r}] takes columns by position. Wrap it in a function.")
+    names = predictor.names(labels) or others
+    for name in names:
+        check_known(name, others, f"input of predictors[{node!r}],", "another node of the graph")
+    as_sample(table, names, only_linear)
+    predictions = predictor(table[[labels[name] for name in names]].copy()).squeeze(-1).numpy()
+    if predictions.ndim > 1 or not np.isfinite(predictions).all():
+        raise ValueError(f"predictors[{node!r}] must return one finite number for each row.")
+    if predictor.second_class is not None and node in labels:
+        levels = Column.of(table[labels[node]].dropna(), only_linear).levels
+        # The node stands for its own second level, which need not be the classifier's.
+        if levels is not None and levels[0] == predictor.second_class:
+            predictions = 1 - predictions
+    numeric = (
+        node in labels and not Column.of(table[labels[node]].dropna(), only_linear).is_discrete
+    )
+    if noise == "any" and not numeric:  # a hidden parent needs some noise to be correlated with
+        white = np.random.default_rng(seed).normal(size=len(table))
+        predictions = predictions + 0.05 * predictions.std() * white
+    elif noise != "none":
+        sample = as_sample(table, [*names, node], only_linear)
+        if sample.columns[node].kind in ("binary", "categorical"):
+            raise ValueError(
+                f"{node!r} has classes and may have effects, so no world matches the predictor "
+                "alone. Explain the predictor itself, with target=f."
+            )
+        mechanism = Fitter(sample, only_linear, {}, seed).mechanism(node, frozenset(names))
+        with working_precision():
+            scores = torch.special.ndtri((torch.arange(200.0)[:, None] + 0.5) / 200)
+            best = from_score(mechanism.distribution(sample.values), scores.expand(-1, len(table)))
+        predictions = predictions + (sample.values[node] - best.mean(0)).numpy()
+    table = table.copy()
+    table[labels.get(node, node)] = predictions
+    return table

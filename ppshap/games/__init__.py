@@ -1,0 +1,1 @@
+"""What estimators know of a question: players, and what their coalitions are worth."""

@@ -1,0 +1,125 @@
+"""From the ``orderings`` argument to a distribution over orderings."""
+
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+import networkx as nx
+import torch
+
+from ppshap.errors import check_known
+from ppshap.games.players import Players
+from ppshap.graphs.separation import Separation
+from ppshap.indices.blanket import MarkovBlanket, blanket_orderings
+from ppshap.indices.causal import ConsistentOrderings, consistent
+from ppshap.indices.orderings import Listed, Orderings, Uniform
+from ppshap.indices.sparse import sparsest
+from ppshap.weights import probabilities
+
+type Choice = (
+    str
+    | Sequence[Collection[Hashable]]
+    | Mapping[tuple[Hashable, ...], float]
+    | MarkovBlanket
+    | ConsistentOrderings
+)
+
+NAMES = ("uniform", "sparsest", "markov_blanket", "distal", "proximate")
+_KINDS = {
+    MarkovBlanket: "markov_blanket",
+    ConsistentOrderings: "consistent",
+    Mapping: "explicit",
+    list: "block",
+    tuple: "block",
+}
+
+
+def describe(choice: Choice) -> str:
+    """Return a name for the choice, or raise if it is not one."""
+    if isinstance(choice, str):
+        check_known(choice, NAMES, "choice of orderings", "known")
+        return choice
+    for kind, name in _KINDS.items():
+        if isinstance(choice, kind):
+            return name
+    raise TypeError(
+        "orderings must be a name, a list of blocks, a mapping from ordering to weight, or what "
+        f"markov_blanket or consistent_orderings returns, not a {type(choice).__name__}."
+    )
+
+
+def uses_graph(choice: Choice) -> bool:
+    return describe(choice) in NAMES[1:]
+
+
+def resolve(
+    choice: Choice, players: Players, graph: nx.DiGraph | None, target: str | None
+) -> Orderings:
+    """Return the orderings for one model.
+
+    Args:
+        graph: The model's graph, if it has one and that could be established.
+        target: The site being explained; None for a predictor or a plain game.
+    """
+    kind = describe(choice)
+    if not isinstance(choice, str):
+        return _GIVEN[kind](choice, players, graph, target)
+    if kind == "uniform":
+        return Orderings([Uniform(range(len(players)))])
+    if kind in ("sparsest", "markov_blanket") and target is None:
+        raise ValueError(
+            f'orderings="{kind}" needs a site as the target: a function has no blanket of its '
+            'own. Pass orderings=markov_blanket(graph, "Y") for the variable Y that it predicts.'
+        )
+    if graph is None:
+        raise ValueError(
+            f'orderings="{kind}" needs a causal graph, and none can be established here. Pass '
+            "orderings=consistent_orderings([graph]) or markov_blanket(graph, target) instead."
+        )
+    if target is None or kind in ("distal", "proximate"):
+        return consistent([graph if kind == "distal" else graph.reverse()], players)
+    separation = Separation(graph)
+    if kind == "sparsest":
+        reachable = players.holding(separation.reachable(target, players.features))
+        return sparsest(separation, target, players, reachable)
+    return blanket_orderings(MarkovBlanket.find(separation, target), players, separation)
+
+
+def _blanket(
+    blanket: MarkovBlanket, players: Players, graph: nx.DiGraph | None, target: str | None
+) -> Orderings:
+    if target not in (None, blanket.target):
+        raise ValueError(
+            f"The blanket is that of {blanket.target!r}, but the target is {target!r}."
+        )
+    players.check_in(set(blanket.dependence.variables), "among the blanket's variables")
+    return blanket_orderings(blanket, players, Separation(graph) if graph and target else None)
+
+
+def _blocks(blocks: Any, players: Players, *_: Any) -> Orderings:
+    if not all(isinstance(block, Collection) and not isinstance(block, str) for block in blocks):
+        raise TypeError(
+            'A list of orderings holds blocks that arrive in turn: [["a", "b"], ["c"]].'
+        )
+    positions = players.positions((label for block in blocks for label in block), "the blocks")
+    ends = accumulate(map(len, blocks))
+    return Orderings(
+        [Uniform(positions[e - len(b) : e]) for b, e in zip(blocks, ends, strict=True)]
+    )
+
+
+def _explicit(weights: Mapping[Any, float], players: Players, *_: Any) -> Orderings:
+    if not weights or not all(isinstance(ordering, tuple) for ordering in weights):
+        raise TypeError('A mapping of orderings has tuples as keys: {("a", "b"): 0.7, ...}.')
+    chances = torch.tensor(probabilities(list(weights.values()), list(weights), "ordering"))
+    orders = torch.tensor([players.positions(o, f"the ordering {o!r}") for o in weights])
+    arrivals = orders.argsort(1)[chances > 0].T
+    return Orderings([Listed(range(len(players)), arrivals, chances[chances > 0])])
+
+
+_GIVEN: dict[str, Callable[..., Orderings]] = {
+    "markov_blanket": _blanket,
+    "consistent": lambda choice, players, *_: consistent(choice.graphs, players),
+    "explicit": _explicit,
+    "block": _blocks,
+}

@@ -1,1 +1,0 @@
-"""Conditional expectations, on plain tensors."""

@@ -1,1 +1,0 @@
-"""Who arrives first: Algorithm 3's weights over orderings, without ever listing the orderings."""

@@ -1,1 +1,0 @@
-"""The entry points: they check a question, and put payoffs, estimators and results together."""

@@ -1,0 +1,1 @@
+"""What is explained: a site's outcome, or a predictor's prediction."""
