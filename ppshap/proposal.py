@@ -18,20 +18,22 @@ class Tilt:
         trials: How many draws it takes to see whether anything happens there.
         row: A row in which its event is rare, if one is known.
         is_guess: Whether it may lead where the model was never meant to go.
+        is_blind: Whether it aims at tails as such, and so distorts how heavy they look.
     """
 
     scores: Mapping[Hashable, Tensor]
     trials: int
     row: int | None = None
     is_guess: bool = True
+    is_blind: bool = False
 
 
 class Tilted(NamedTuple):
-    """Draws from a proposal: their normal scores, and each one's tilt, or none, and weight."""
+    """Draws from a proposal, with each one's tilt, whether that is not blind, and its weight."""
 
     scores: Tensor
     components: Tensor
-    plain: Tensor
+    true_tails: Tensor
     weights: Tensor
 
 
@@ -43,6 +45,7 @@ class Proposal:
         for name, scores in (item for tilt in tilts for item in tilt.scores.items()):
             sizes[name] = max(sizes.get(name, 0), scores.shape[1])
         self.columns = lay_out(sizes)
+        self._is_blind = torch.tensor([*(tilt.is_blind for tilt in tilts), False])
         self.shares = torch.cat([shares, (1 - shares.sum(0, keepdim=True)).clamp(min=0)]).double()
         self._means = torch.zeros(len(self.shares), sum(sizes.values()), dtype=torch.float64)
         self._stds = torch.ones_like(self._means)
@@ -55,7 +58,7 @@ class Proposal:
         """Move standard normal ``(draws, columns)``, by the tilt that ``choice`` picks."""
         which = torch.searchsorted(self.shares.to(z).cumsum(0)[:-1], choice.contiguous())
         z = self._means.to(z)[which] + self._stds.to(z)[which] * z
-        return Tilted(z, which, which == len(self.shares) - 1, self.weights(z))
+        return Tilted(z, which, ~self._is_blind.to(z.device)[which], self.weights(z))
 
     def weights(self, z: Tensor) -> Tensor:
         logs = log_ratio(z, self._means.to(z), self._stds.to(z)) + self.shares.to(z).log()
@@ -85,7 +88,7 @@ def combined(tilts: Iterable[Tilt], trials: int) -> Tilt:
 
 
 # A draw far out in one tail shows its effect at once. Several tails coincide only now and then.
-_TAIL_MEAN, _TAIL_STD, _TAIL_TRIALS = 3.8, 0.8, 16
+_TAIL_MEAN, _TAIL_STD, _TAIL_TRIALS = 4.0, 0.9, 24
 _WIDE_STD, _WIDE_TRIALS = 2.2, 256
 _MOST_TAILS, _MOST_WIDENED = 64, 12
 
@@ -105,7 +108,11 @@ def blind_tilts(sizes: Mapping[Hashable, int]) -> list[Tilt]:
         for mean in (-_TAIL_MEAN, _TAIL_MEAN):
             scores = everywhere(sizes[name], 1.0)
             scores[0, i], scores[1, i] = mean, _TAIL_STD
-            tilts.append(Tilt({name: scores}, _TAIL_TRIALS))
+            tilts.append(Tilt({name: scores}, _TAIL_TRIALS, is_blind=True))
     if 1 < sum(sizes.values()) <= _MOST_WIDENED:  # in more dimensions its weights would collapse
-        tilts.append(Tilt({k: everywhere(n, _WIDE_STD) for k, n in sizes.items()}, _WIDE_TRIALS))
+        tilts.append(
+            Tilt(
+                {k: everywhere(n, _WIDE_STD) for k, n in sizes.items()}, _WIDE_TRIALS, is_blind=True
+            )
+        )
     return tilts

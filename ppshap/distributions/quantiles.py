@@ -50,6 +50,12 @@ def normal_quantile(u: Tensor) -> Tensor:
     return (2 * u - 1).erfinv() * 2**0.5
 
 
+@elementwise
+@wrap_torch_function(lambda u: (u,))
+def laplace_quantile(u: Tensor) -> Tensor:
+    return (2 * u.minimum(1 - u)).log().copysign(u - 0.5)
+
+
 def normal_cdf(z: Tensor) -> Tensor:
     """Invert `normal_quantile`, stopping short of 0 and 1."""
     return (torch.erfc(-z / 2**0.5) / 2).clamp(2.0**-53, 1 - 2.0**-53)

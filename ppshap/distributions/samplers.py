@@ -117,6 +117,9 @@ _SAMPLERS: dict[type, Sampler] = {
     core.Normal: _quantile(
         lambda u, loc, scale: loc + scale * quantiles.normal_quantile(u), "loc", "scale"
     ),
+    core.Laplace: _quantile(
+        lambda u, loc, scale: loc + scale * quantiles.laplace_quantile(u), "loc", "scale"
+    ),
     core.Bernoulli: _quantile(lambda u, p: (u < p).double(), "probs"),
     core.Geometric: _quantile(lambda u, p: (u.log() / (-p).log1p()).floor(), "probs"),
     core.Poisson: _quantile(counts.poisson_quantile, "rate"),

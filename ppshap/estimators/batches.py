@@ -39,7 +39,7 @@ class Batch(NamedTuple):
         ranges: Those of each player's gains, and last of the full coalition's draws.
         peaks: The largest norms of a draw's gains, ``(rows, views, buckets)``.
         base: The empty coalition, ``(draws, outputs)``.
-        weights, plain: What each draw counts for, and whether it is of untilted noise.
+        weights, true_tails: What each draw counts for, and whether its tails are undistorted.
         first, rest: One draw of the full coalition, and by replicate the distances from that;
             none if no noise reaches it.
     """
@@ -50,7 +50,7 @@ class Batch(NamedTuple):
     peaks: Tensor
     base: Tensor
     weights: Tensor
-    plain: Tensor
+    true_tails: Tensor
     first: Tensor
     rest: Tensor
     tuning: Tensor
@@ -93,7 +93,7 @@ class Batcher:
         summation.game.tuning = order.tuning.clone()
         base, full = ends = summation.game.ends(rows, noise)
         gains = draw_gains(summation, rows, noise, ends, order.counted, order.rough)
-        plain = noise.tilted.plain if self.tilts else None
+        true_tails = noise.tilted.true_tails if self.tilts else None
         weights = noise.weights if full.shape[1] > 1 else None
         ordinary = 0 if weights is None else int(weights.argmax())
         first = full[:, ordinary, None].expand(len(rows), -1, -1)
@@ -103,10 +103,10 @@ class Batcher:
             torch.cat(
                 [gains.ranges, extent(weighted(full - first, weights)).expand_as(gains.ranges[:1])]
             ),
-            bucket_peaks(gains.sizes, order.span[0], plain),
+            bucket_peaks(gains.sizes, order.span[0], true_tails),
             base.expand(1, noise.draws, -1)[0],
             torch.ones(noise.draws).double() if noise.weights is None else noise.weights,
-            torch.ones(noise.draws, dtype=torch.bool) if plain is None else plain,
+            torch.ones(noise.draws, dtype=torch.bool) if true_tails is None else true_tails,
             first,
             by_replicate(weighted(full - first, weights)) if full.shape[1] > 1 else first[:, :0],
             summation.game.tuning,

@@ -76,16 +76,16 @@ class Tally:
         if start == 0:
             self._full_origin[rows] = batch.first
         if self._base_draws == 0:
-            self._base_origin = batch.base[batch.plain].median(0).values
+            self._base_origin = batch.base[batch.weights >= batch.weights.median()].median(0).values
         centred, weights = batch.base - self._base_origin, batch.weights[:, None]
         self._mass[rows] += (mass := by_replicate(weights))
         self._own_base[rows] += by_replicate(weights * centred)
         if batch.rest.numel():  # else it differs between batches only by a predictor's rounding
             self._full[rows] += batch.rest + mass * (batch.first - self._full_origin[rows])
         if start == self._base_draws:
-            self._add_base(start, centred, weights, batch.plain)
+            self._add_base(start, centred, weights, batch.true_tails)
 
-    def _add_base(self, start: int, centred: Tensor, weights: Tensor, plain: Tensor) -> None:
+    def _add_base(self, start: int, centred: Tensor, weights: Tensor, true_tails: Tensor) -> None:
         shares = weights * centred
         self._base += by_replicate(shares)
         self._base_mass += by_replicate(weights)
@@ -95,7 +95,7 @@ class Tally:
         self._base_draws += len(centred)
         if self._watchful:
             sizes = centred.abs().amax(-1)[None]
-            peaks = bucket_peaks(sizes, start, None if plain.all() else plain)
+            peaks = bucket_peaks(sizes, start, None if true_tails.all() else true_tails)
             self._peaks.add(torch.tensor([-1]), peaks)
 
     def base_spread(self) -> Tensor:

@@ -13,7 +13,7 @@ def bucket_peaks(sizes: Tensor, start: int, plain: Tensor | None = None) -> Tens
     """Reduce the ``(series, draws)`` sizes of the draws from ``start`` on to one per bucket.
 
     Args:
-        plain: Which draws are not tilted, if some are. Then there is a second view, of those alone.
+        plain: Which draws were not sent into the tails, if some were. They make a second view.
     """
     views = sizes[:, None] if plain is None else torch.stack([sizes, sizes * plain.to(sizes)], 1)
     before = start % BUCKETS
@@ -24,8 +24,8 @@ def bucket_peaks(sizes: Tensor, start: int, plain: Tensor | None = None) -> Tens
 class Peaks:
     """The largest sizes seen in each of several series, in fixed memory.
 
-    A tail is heavy only if it looks so in both views. Among plain draws a rare jump passes for one,
-    and among tilted draws a moderate tail does.
+    A tail is heavy only if it looks so in both views. Without the draws sent into the tails a rare
+    jump can pass for one, and with them a moderate tail can.
     """
 
     def __init__(self, series: int, views: int = 1) -> None:

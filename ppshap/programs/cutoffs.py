@@ -29,7 +29,7 @@ def is_rounded(values: NDArray[np.floating]) -> NDArray[np.bool_]:
 
 
 def as_numbers(constants: Iterable[object]) -> NDArray[np.float64]:
-    """Return the distinct floats in some numbers, arrays and tensors."""
+    """Return the distinct floats in some numbers, arrays and tensors, with either sign."""
     parts = [np.zeros(0)]
     for constant in constants:
         if isinstance(constant, Tensor) and constant.is_floating_point():
@@ -38,7 +38,8 @@ def as_numbers(constants: Iterable[object]) -> NDArray[np.float64]:
         elif isinstance(constant, float | np.floating | np.ndarray):
             array = np.ravel(constant)
             parts += [array] if array.dtype.kind == "f" and len(array) <= _LARGEST_TABLE else []
-    return np.unique(np.concatenate(parts))
+    numbers = np.concatenate(parts)
+    return np.unique([numbers, -numbers])
 
 
 def has_near(column: Tensor, constants: NDArray[np.float64]) -> bool:
@@ -48,18 +49,24 @@ def has_near(column: Tensor, constants: NDArray[np.float64]) -> bool:
     return bool(len(near) and is_rounded(np.append(near, values)).any())
 
 
-def find_ties(column: Tensor, candidates: Iterable[NDArray[np.float64]]) -> Ties:
+def find_ties(name: str, column: Tensor, candidates: Iterable[NDArray[np.float64]]) -> Ties:
     """Return the values that differ from a constant only by that rounding.
 
     Args:
         candidates: Groups of constants. A value is held against the first that has any near it.
+            The very first are those that it is compared with.
     """
     values, ties = np.unique(column.double().numpy()), {}
-    for constants in candidates:
+    for rank, constants in enumerate(candidates):
         is_near = np.isin(_single(values), _single(constants))
         for value in values[is_near]:
             near = constants[_single(constants) == _single(value)]
             rounded = is_rounded(np.append(near, value))
+            if rank == 0 and len(near) > 1 and rounded.any():
+                raise ValueError(
+                    f"{name!r} is {value:g}, and the model compares it with that number both in "
+                    "float32 and in float64, which differ. Make both of them the same dtype."
+                )
             if value not in near and len(meant := near[rounded[:-1] | rounded[-1]]):
                 ties[float(value)] = float(meant[0])
         values = values[~is_near]

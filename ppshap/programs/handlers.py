@@ -69,7 +69,12 @@ class Statement:
         """Return the log density at ``value``. ``natural`` is any draw of the site."""
         if self.is_point:
             return densities.same_value(value, natural, self.rounded).all().double().log()
-        return densities.log_density(self.density, value, natural, self.mask, self.scale)
+        try:
+            return densities.log_density(self.density, value, natural, self.mask, self.scale)
+        except NotImplementedError:
+            raise ValueError(
+                f"{self.name!r} has no density to condition on: {self.density}."
+            ) from None
 
 
 def run(

@@ -2,8 +2,9 @@
 
 import random
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
 
 import numpy as np
 import pyro
@@ -34,9 +35,13 @@ def reseed(seed: int) -> None:
     random.seed(seed)
 
 
-@contextmanager
-def outside_inference_mode() -> Iterator[None]:
-    """Let training use autograd, whatever mode the caller is in. It decorates the entry points."""
-    gradients = torch.is_grad_enabled()
-    with torch.inference_mode(False), torch.set_grad_enabled(gradients):
-        yield
+def outside_inference_mode[**P, T](entry_point: Callable[P, T]) -> Callable[P, T]:
+    """Let training use autograd, whatever mode the caller is in."""
+
+    @wraps(entry_point)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        gradients = torch.is_grad_enabled()
+        with torch.inference_mode(False), torch.set_grad_enabled(gradients):
+            return entry_point(*args, **kwargs)
+
+    return wrapped

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 import pandas as pd
+import pyro
 import torch
 from torch import Tensor
 
@@ -46,7 +47,7 @@ class Simulator:
         self.naturals: dict[str, Tensor] = {}
         self.held: dict[str, Tensor] = {}
         self.index = pd.Index([0])
-        self.footprint = Footprint(model, self._pilot)
+        self.footprint = Footprint((model, pyro.get_param_store()._params), self._pilot)
         self.unseen = self.footprint.chance
         self._check_names()
         if draws or any(statement.observed for statement in self.statements.values()):

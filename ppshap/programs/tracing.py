@@ -25,8 +25,7 @@ def checked_trace(
         trace = simulator.record(read)
     for name in simulator.held:
         _check_result_is_used(trace, name)
-    impurity = simulator.unseen or simulator.footprint.memory
-    return trace, impurity or disagreement(simulator, trace, read, outputs)
+    return trace, simulator.footprint.obstacle or disagreement(simulator, trace, read, outputs)
 
 
 def traced_graph(simulator: Simulator) -> nx.DiGraph | None:
@@ -41,12 +40,13 @@ def _allow_for_float32(simulator: Simulator, trace: Trace) -> bool:
     """Find where the rows meet the model's rounded constants; say whether that is news."""
     tape, ties, rounded = trace.tape, {}, set()
     out_of_sight = cutoffs.as_numbers(simulator.footprint.constants if trace.recorder.exits else ())
-    anywhere = np.append(cutoffs.as_numbers(tape.constants.values()), out_of_sight)
+    others = np.append(cutoffs.as_numbers(simulator.draws.values()), out_of_sight)
+    anywhere = np.append(cutoffs.as_numbers(tape.constants.values()), others)
     for name, column in simulator.held.items():
         site = trace.sites[name]
         if cutoffs.has_near(column, anywhere):  # which few rows do
             met = cutoffs.constants_met(tape, site.value, trace.drawn)
-            ties[name] = cutoffs.find_ties(column, [*met, out_of_sight])
+            ties[name] = cutoffs.find_ties(name, column, [*met, others])
         if site.statement.is_point:
             sources = tape.upstream([site.natural], trace.drawn) & trace.recorder.float32
             used = cutoffs.as_numbers(map(tape.constants.get, sources))

@@ -22,14 +22,16 @@ from ppshap.obstacles import (
 # What these return depends on their arguments alone, or they only write a message.
 _REPEATABLE = NUMERICAL_LIBRARIES.union(
     """
-    abc array bisect builtins calendar cmath collections contextlib contextvars copy dataclasses
-    datetime decimal enum fractions functools heapq inspect itertools json logging math ntpath
-    numbers operator posixpath re statistics string struct textwrap tqdm types typing warnings
-    weakref
+    abc array bisect builtins calendar cmath collections contextlib copy dataclasses datetime
+    decimal enum fractions functools graphlib heapq inspect itertools json logging math ntpath
+    numbers operator pathlib posixpath pprint py_warnings re statistics string struct textwrap tqdm
+    types typing warnings weakref
     """.split()  # noqa: SIM905
 )
-_EXCEPTIONS = frozenset(["_to_dlpack", "input", "now", "open", "seed", "today", "utcnow"])
-_OUTPUT = frozenset(["flush", "write"])
+_EXCEPTIONS = frozenset(
+    "_to_dlpack input now open read_bytes read_text seed today utcnow".split()  # noqa: SIM905
+)
+_HARMLESS = frozenset(["flush", "getenv", "write"])
 # Libraries come here for a fresh seed, as `numpy.random.default_rng()` does.
 _ENTROPY = frozenset(["random", "secrets"])
 _CACHED = type(cache(int))
@@ -98,7 +100,7 @@ def _unless_repeatable(callee: object) -> str | None:
         return None
     name = getattr(callee, "__name__", type(callee).__name__)
     library = package(module).removeprefix("_")  # the C half of a standard module
-    if name in _OUTPUT or (library in _REPEATABLE and name not in _EXCEPTIONS):
+    if name in _HARMLESS or (library in _REPEATABLE and name not in _EXCEPTIONS):
         return None
     return f"{library}.{name}"
 

@@ -12,6 +12,7 @@ from ppshap.purity.calls import RANDOM, WatchedRun
 from ppshap.purity.state import GENERATORS, Entry, State, is_opaque
 from ppshap.tapes.memory import address
 
+_CATCHES = "catches an error, and so may branch on a sampled value"
 _REMEMBERS = "reads something that an earlier run has changed"
 
 
@@ -23,7 +24,7 @@ class Footprint:
 
     Attributes:
         chance: Why runs on the same noise may differ, if they may.
-        memory: Why a run may depend on the noise of the one before, other than by `leftovers`.
+        obstacle: That, or why else one run may not stand for all, apart from `leftovers`.
         constants: The numbers and arrays that the code can read.
     """
 
@@ -40,7 +41,9 @@ class Footprint:
         if changed and not self.chance:
             run(0)
             self.chance = _blamed(_changes(after, self._state.entries()))
-        self.memory = _blamed({i: x for i, x in changed.items() if not isinstance(x.value, Tensor)})
+        memory = _blamed({i: x for i, x in changed.items() if not isinstance(x.value, Tensor)})
+        line = self._state.catching
+        self.obstacle = self.chance or memory or (line and Obstacle(_CATCHES, line))
         # A tensor that is made anew may differ in the next run, even if these two agree.
         self._leftovers = [
             i

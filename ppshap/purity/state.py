@@ -1,6 +1,5 @@
 """Everything that some code can read, as a list that shows whether a run has changed it."""
 
-import dis
 import gc
 import io
 import pickle
@@ -9,8 +8,7 @@ import weakref
 import zlib
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +16,7 @@ import torch
 from torch import Tensor
 
 from ppshap.obstacles import Line, is_users, module_of, package
+from ppshap.purity.bytecode import catching_line, names_read
 from ppshap.tapes.memory import address
 
 GENERATORS = (
@@ -31,7 +30,6 @@ _ATOMS = (type(None), int, float, complex, str, bytes, np.generic)
 # Their objects keep books of their own, which no model computes with.
 _BOOKKEEPERS = frozenset(["logging", "ppshap", "pyro", "threading", "tqdm"])
 _REFLECTION = frozenset(["__dict__", "attrgetter", "getattr", "vars"])
-_IN_PLACE = frozenset(["+=", "-=", "*=", "/="])
 
 
 class Entry(NamedTuple):
@@ -48,12 +46,17 @@ class State:
     def __init__(self, model: object, frames: Sequence[FrameType]) -> None:
         self._model, self._frames = model, frames
         scopes = {frame.f_code: frame.f_globals for frame in frames}
-        self._names = {name: line for code in scopes for name, line in _names_read(code).items()}
-        self._scopes = scopes
+        self._names = {name: line for code in scopes for name, line in names_read(code).items()}
+        self._scopes, self._mentioned = scopes, {name for code in scopes for name in code.co_names}
 
     @property
     def literals(self) -> list[float]:
         return [x for code in self._scopes for x in code.co_consts if isinstance(x, float)]
+
+    @property
+    def catching(self) -> Line | None:
+        """Where the code catches an error that a sampled value could cause."""
+        return next(filter(None, map(catching_line, self._scopes)), None)
 
     def entries(self) -> list[Entry]:
         entries = [Entry(random, random.getstate(), None)]
@@ -71,11 +74,11 @@ class State:
     def _roots(self) -> Iterator[tuple[object, Line | None]]:
         yield from ((root, None) for root in (np.random.get_bit_generator(), self._model))
         for code, scope in self._scopes.items():
-            yield from _named(scope, _names_read(code))
+            yield from _named(scope, names_read(code))
         for frame in self._frames:
             code, variables = frame.f_code, frame.f_locals
             closure = {name: variables.get(name) for name in code.co_freevars}
-            yield from _named(closure, _names_read(code))
+            yield from _named(closure, names_read(code))
             # What the user's own code passes on, it has reached by one of these routes.
             if not (frame.f_back and is_users(module_of(frame.f_back))):
                 arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
@@ -93,12 +96,16 @@ class State:
             parts = [value.__defaults__, value.__kwdefaults__]
         elif isinstance(value, np.ndarray):
             parts = list(value.flat) if value.dtype == object else []
-        elif isinstance(value, (Tensor, *GENERATORS)) or is_opaque(value):
+        elif isinstance(value, Tensor):
+            yield from _named(vars(value), self._names)
+        elif isinstance(value, GENERATORS) or is_opaque(value):
             return
         elif is_users(kind.__module__) and self._goes_by_name(value):
             attributes = vars(value)
             yield from _named(attributes, self._names)
-            parts = [kind, *(x for name, x in attributes.items() if name.startswith("_"))]
+            # Library code reads the private ones that a base class keeps.
+            private = (name for name in attributes.keys() - self._mentioned if name.startswith("_"))
+            parts = [kind, *(attributes[name] for name in sorted(private))]
         elif isinstance(value, dict):
             parts = [*value, *value.values(), *gc.get_referents(value)]
         elif package(kind.__module__) not in _BOOKKEEPERS or isinstance(value, torch.nn.Module):
@@ -135,23 +142,3 @@ def _contents(value: object) -> Hashable:
     if isinstance(value, bytearray) or type(value).__module__ == "array":
         return bytes(value)  # type: ignore[call-overload]
     return type(value).__name__
-
-
-@lru_cache(4096)
-def _names_read(code: CodeType) -> dict[str, Line]:
-    """Return each name with its first line. A tally or a log that is only added to is not read."""
-    instructions = [own for own in dis.get_instructions(code) if own.positions]
-    starts = [(own.positions.lineno, own.positions.col_offset) for own in instructions]  # type: ignore[union-attr]
-    # The names on the left of `+=` or `.append` begin where that operation does.
-    additions = {
-        start
-        for own, start in zip(instructions, starts, strict=True)
-        if (own.opname == "BINARY_OP" and own.argrepr in _IN_PLACE)
-        or (own.opname == "LOAD_ATTR" and own.argval == "append")
-    }
-    names: dict[str, Line] = {}
-    for own, (number, column) in zip(instructions, starts, strict=True):
-        is_read = own.opname.startswith(("LOAD", "IMPORT")) and isinstance(own.argval, str)
-        if is_read and (column is None or (number, column) not in additions):
-            names.setdefault(own.argval, Line(code.co_filename, number or code.co_firstlineno))
-    return names

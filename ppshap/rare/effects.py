@@ -16,6 +16,7 @@ _PLAIN_TRIALS = 256
 _EXTREME = 3
 # Every standard error allows for about this share of that distance, with no help.
 _ALLOWED_FOR = 2.0**-12
+_CARE = 3  # times the draws, in a second trial
 _ROUNDING = 2.0**-40
 
 
@@ -29,8 +30,8 @@ def effects_of(tilts: Sequence[Tilt], sampler: Sampler) -> dict[Tilt, float]:
     # Rounding is no event, and any other in a series that never varies is all but infinite.
     ordinary += _ROUNDING * plain.abs().amax((0, 2), keepdim=True) + 1e-150
 
-    def measured(tilts: Sequence[Tilt]) -> dict[Tilt, float]:
-        trials = torch.tensor([tilt.trials for tilt in tilts], dtype=torch.float64)
+    def measured(tilts: Sequence[Tilt], care: int) -> dict[Tilt, float]:
+        trials = torch.tensor([care * tilt.trials for tilt in tilts], dtype=torch.float64)
         count, totals = int(trials.sum()), trials.new_zeros(len(tilts) + 1, centre.numel())
         try:
             for draws, tilted in sampler(Proposal(tilts, trials / count), count):
@@ -40,13 +41,17 @@ def effects_of(tilts: Sequence[Tilt], sampler: Sampler) -> dict[Tilt, float]:
                 totals.index_add_(0, tilted.components, shares)
         except Exception:
             if len(tilts) > 1:
-                return measured(tilts[: len(tilts) // 2]) | measured(tilts[len(tilts) // 2 :])
+                half = len(tilts) // 2
+                return measured(tilts[:half], care) | measured(tilts[half:], care)
             if tilts[0].is_guess:
                 return {}
             raise
         return dict(zip(tilts, (totals[:-1].amax(1) / _ALLOWED_FOR).tolist(), strict=True))
 
-    return measured(tilts)
+    # Where one rare event matters, others like it may have been missed by chance.
+    effects = measured(tilts, 1)
+    is_mixed = sum(effects.values()) > 1 and not all(effects.values())
+    return measured(list(effects), _CARE) if is_mixed else effects
 
 
 def proposal_from(effects: Mapping[Tilt, float]) -> Proposal | None:

@@ -14,7 +14,7 @@ from ppshap.tapes.executor import run_what_can
 from ppshap.tapes.tape import Slot, Step, Tape, Values
 
 _COMPARISONS = frozenset(["eq", "ge", "gt", "le", "lt", "ne"])
-_KINKS_AT_ZERO = frozenset(["elu", "heaviside", "leaky_relu", "relu", "sign"])
+_KINKS_AT_ZERO = frozenset(["abs", "elu", "heaviside", "leaky_relu", "relu", "sign"])
 _BOUNDS = frozenset(["clamp", "clamp_max", "clamp_min", "maximum", "minimum"])
 _COUNTS = frozenset(["binomial_quantile", "negative_binomial_quantile", "poisson_quantile"])
 _S_CURVES = frozenset(["erf", "erfc", "sigmoid", "tanh"])
@@ -29,8 +29,10 @@ _SAME_EVENT = frozenset(["bitwise_not", "cast", "copy", "div", "logical_not", "n
 _REARRANGING = frozenset(["cat", "stack", "view"])
 
 _STAIRCASES = frozenset(["ceil", "floor", "floor_divide", "fmod", "remainder", "round", "trunc"])
+_STEEP = frozenset(["exp", "expm1", "logaddexp"])  # from which any curve can be built
+_EXTREMES = frozenset(["amax", "amin", "max", "min"])
 _SMOOTH_CALLS = _REARRANGING.union(
-    "__matmul__ cumsum dot linear log_softmax logsumexp matmul mean prod softmax sum".split()  # noqa: SIM905
+    "__matmul__ cumsum dot linear matmul mean prod sum".split()  # noqa: SIM905
 )
 _FAR = 10.0  # the margin of what no noise can change
 _TINY = 1e-300
@@ -41,12 +43,13 @@ def has_thresholds(tape: Tape, slots: Collection[Slot]) -> bool:
 
 
 def hides_thresholds(tape: Tape, slots: Collection[Slot]) -> bool:
-    """Say whether any of these steps may jump in a way that has no margin."""
+    """Say whether any of these steps may jump or soar in a way that has no margin."""
 
     def hides(step: Step) -> bool:
         truncates = step.op == "cast" and _is_float(tape.steps[step.inputs[0]]) > _is_float(step)
         is_unknown = step.op == "call" and step.name not in _SMOOTH_CALLS
-        return truncates or is_unknown or step.op in _STAIRCASES
+        is_power = step.op == "pow" and tape.number(step.inputs[1]) not in (0.5, 2)
+        return truncates or is_unknown or is_power or step.op in _STAIRCASES | _STEEP | _COUNTS
 
     return any(hides(tape.steps[slot]) for slot in slots)
 
@@ -101,8 +104,8 @@ class Margins:
             sides = (x,) if step.op in _RAMPS else (x, -x)
             return _Finding(events=tuple(self._in_units(_FLAT_BEYOND + s, slot) for s in sides))
         if step.op in _COUNTS:  # its first input is the uniform noise
-            distance = self._in_units(1 - x, slot)
-            return _Finding(distance, (_signed(distance, self._values[slot] != 0),))
+            slack = torch.where(self._values[slot] == 0, 1 - x, x)
+            return _Finding(slack, (_signed(slack, self._values[slot] != 0),))
         bounds = [0.0] if step.op in _KINKS_AT_ZERO else [b for b in others if b is not None]
         gaps = [self._in_units(_gap(x, bound), slot, i) for i, bound in enumerate(bounds)]
         if step.op not in _COMPARISONS:
@@ -111,9 +114,14 @@ class Margins:
             return _Finding(gaps[0] if is_hinge else None, (*gaps, *(-gap for gap in gaps)))
         # A count or an indicator, compared with 0 or 1, is as near to changing as it is itself.
         level = self._tape.number(step.inputs[1])
-        is_switch = level is not None and 0 <= level <= 1
+        is_switch = level is not None and 0 <= level <= 1 - (step.op in ("gt", "le")) / 2
         gap = self._nonzero.get(step.inputs[0], gaps[0]) if is_switch else gaps[0]
-        return _either_side(gap, self._values[slot])
+        distance, events = _either_side(gap, self._values[slot])
+        source = self._tape.steps[step.inputs[0]]
+        if source.name in _EXTREMES and level is not None:  # any one element may be the one to pass
+            sign = 1 if "max" in source.name else -1
+            events += (self._in_units(sign * (self._values[source.inputs[0]] - level), slot, 1),)
+        return _Finding(distance, events)
 
     def _of_logic(self, slot: Slot, step: Step) -> _Finding:
         name, inputs, known = step.name, step.inputs, self._nonzero

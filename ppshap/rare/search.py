@@ -9,7 +9,8 @@ from torch import Tensor
 from ppshap.proposal import log_ratio
 
 _DRAWS, _LEAST_DRAWS, _MOST_DRAWS = 2**13, 2**9, 2**11  # in a round, and for one event
-_BEST_SHARE, _ENOUGH = 1 / 8, 32
+_BEST_SHARE = 1 / 8
+_SOME, _ENOUGH = 8, 32  # draws in which the event happens
 _ROUNDS = 12
 _DEEPEST = 7.0  # in standard deviations: an event of probability 1e-12
 _WINDOW_STD, _LEAST_STD = 0.15, 0.85  # only an event with two ends is as narrow as the first
@@ -40,6 +41,7 @@ def search(
     margins: Callable[[Tensor, Tensor], Tensor],
     events: Tensor,
     matter: Tensor,
+    start: Gaussian,
     generator: torch.Generator,
 ) -> dict[int, Found]:
     """Return, by position, where each of ``events`` happens, unless it is out of reach.
@@ -49,28 +51,32 @@ def search(
             ``events``, to ``(searches, draws, all events)``.
         matter: The dimensions that each of ``events`` depends on, ``(events, dimensions)``.
     """
-    start = Gaussian(torch.zeros(matter.shape[1]).double(), torch.ones(matter.shape[1]).double())
     active, found = dict.fromkeys(range(len(events)), start), {}
     for _ in range(_ROUNDS):
         count = min(max(_DRAWS // len(active), _LEAST_DRAWS), _MOST_DRAWS)
         means, stds = (torch.stack(part)[:, None] for part in zip(*active.values(), strict=True))
         z = means + stds * torch.randn(len(active), count, len(start.means), generator=generator)
         results = margins(z, torch.tensor(list(active)))
-        for (i, gaussian), scores, own in zip(list(active.items()), z, results, strict=True):
+        for (i, gaussian), scores, reached in zip(list(active.items()), z, results, strict=True):
             logs = -log_ratio(scores, gaussian.means[None], gaussian.stds[None])[:, 0]
-            best, arrived = _best(own[:, events[i]])
+            best, arrived = _best(reached[:, events[i]])
             if best.any():
                 active[i] = _fitted(scores[best], logs[best], matter[i])
-            if arrived:
-                weights = logs.softmax(0)
-                chances, chance = weights @ (own > 0).double(), weights[best].sum()
-                companions = (own[best] > 0).all(0) & (chances <= 2 * chance)
-                found[i] = Found(_steadied(active[i]), best.sum().item() / count, companions)
+            if (
+                reached[:, events[i]] > 0
+            ).sum() >= _SOME:  # which stands, unless the search does better
+                found[i] = _found(active[i], reached > 0, int(events[i]), logs.softmax(0))
             if arrived or not best.any() or active[i].means.norm() > _DEEPEST:
                 del active[i]
         if not active:
             break
     return found
+
+
+def _found(gaussian: Gaussian, happened: Tensor, event: int, weights: Tensor) -> Found:
+    hits, chances = happened[:, event], weights @ happened.double()
+    companions = happened[hits].all(0) & (chances <= 2 * chances[event])
+    return Found(_steadied(gaussian), float(hits.double().mean()), companions)
 
 
 def _steadied(gaussian: Gaussian) -> Gaussian:

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 from contextlib import suppress
-from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -17,11 +16,13 @@ from ppshap.programs.simulator import Simulator
 from ppshap.programs.trace import read_nothing
 from ppshap.proposal import Tilt, blind_tilts, combined, lay_out
 from ppshap.rare.margins import Margins, has_thresholds, hides_thresholds
-from ppshap.rare.search import Found, search
+from ppshap.rare.search import Found, Gaussian, search
 from ppshap.tapes.executor import run_what_can
 from ppshap.tapes.tape import Slot
 
 _PILOT_ROWS, _PILOT_DRAWS = 8, 256
+# If those show a rare event, all rows get a few draws, to choose the ones to search in.
+_SCREENING_DRAWS, _SCREENED_AT_ONCE, _MOST_ROWS = 16, 256, 24
 _NONE, _SOME, _ALL = range(3)  # of the features are held
 # The first draws of any sampling meet a commoner event dozens of times. Uncommon ones may be rare
 # together.
@@ -30,7 +31,7 @@ _AT_ONCE, _MOST_SEARCHES, _MOST_FAILURES = 16, 512, 32
 _MOST_COMBINED, _MOST_IN_PAIRS = 5, 10
 _TRIALS, _SIGHTINGS = 64, 8  # the least draws to try a tilt with, and of its event among them
 _CERTAIN_DEPTH = 5.0  # in standard deviations; a model may well be undefined further out
-_DEEPEST_BRANCH = 6
+_DEEPEST_BRANCH, _MOST_CASCADES = 6, 24
 _MEMORY = 2**24  # numbers in one replay
 
 
@@ -41,8 +42,9 @@ def find_suspects(circuit: Circuit, simulator: Simulator, opaque: bool) -> list[
         opaque: Whether code that is not on the tape may have thresholds too.
     """
     needed = circuit.tape.upstream(circuit.outputs)
-    is_blind = opaque or hides_thresholds(circuit.tape, needed)
     rare, uncommon = _events(circuit, simulator, needed)
+    # An event may have several routes, of which a search finds one.
+    is_blind = opaque or bool(rare) or hides_thresholds(circuit.tape, needed)
     return blind_tilts(circuit.noise_sizes(needed)) * is_blind + rare + _together(rare + uncommon)
 
 
@@ -93,33 +95,79 @@ class _Scout:
         self._circuit, self._simulator, self._needed = circuit, simulator, needed
         self._columns = lay_out(sizes := circuit.noise_sizes(needed))
         self._margins, self._generator = Margins(circuit.tape, needed), seeded_generator()
-        count = min(len(simulator.index), _PILOT_ROWS)
-        rows = torch.linspace(0, len(simulator.index) - 1, count).long()
+        self._standard = Gaussian(
+            *torch.tensor([[0.0], [1.0]]).double().expand(2, sum(sizes.values()))
+        )
+        every_row = torch.arange(len(simulator.index))
+        self._pilot(every_row[:: -(-len(every_row) // _PILOT_ROWS)])
+        if len(every_row) > _PILOT_ROWS and (is_rare := (self._shares < _RARE).any(0)).any():
+            self._pilot(self._extreme_rows(every_row, is_rare))
+
+    def _pilot(self, rows: Tensor) -> None:
         self._rows = torch.cat([rows[:1], rows, rows])
-        self._holding = torch.tensor([_NONE] + [_SOME] * count + [_ALL] * count)
-        z = torch.randn(1, _PILOT_DRAWS, sum(sizes.values()), generator=self._generator).double()
-        margins = self._replay(z, torch.arange(len(self._rows)))
+        self._holding = torch.tensor([_NONE] + [_SOME] * len(rows) + [_ALL] * len(rows))
+        margins = self._replay(self._scores(_PILOT_DRAWS), self._rows, self._holding)
         self._shares, self._nearness = (margins > 0).double().mean(1), margins.amax(1)
         self._is_open = (self._shares < _UNCOMMON) & (self._nearness > margins.amin(1))
 
+    def _extreme_rows(self, rows: Tensor, events: Tensor) -> Tensor:
+        """Return the rows that come nearest to the most events, or stay farthest."""
+        z, parts = self._scores(_SCREENING_DRAWS), rows.split(_SCREENED_AT_ONCE)
+        margins = (self._replay(z, part, torch.full_like(part, _ALL)) for part in parts)
+        nearness = torch.cat([part[..., events].amax(1) for part in margins])
+        votes = torch.cat([nearness.argmax(0), nearness.argmin(0)]).bincount()
+        return votes.argsort(descending=True, stable=True)[
+            : min(_MOST_ROWS, int(votes.count_nonzero()))
+        ]
+
+    def _scores(self, draws: int) -> Tensor:
+        return torch.randn(1, draws, len(self._standard.means), generator=self._generator).double()
+
     def tilts(self) -> tuple[list[Tilt], list[Tilt]]:
         """Return the tilts of the rare events, and of the uncommon ones."""
-        pending, rare, uncommon = self._worth_seeking(), list[Tilt](), list[Tilt]()
-        searches = failures = 0
+        sought, found = self._worth_seeking(), list[tuple[int, int, Found]]()
+        pending, searches, failures = sought.clone(), 0, 0
         while pending.any() and searches < _MOST_SEARCHES and failures < _MOST_FAILURES:
             settings, events = self._next(pending)
-            matter = torch.stack([self._dimensions(event) for event in events.tolist()])
-            results = search(partial(self._replay_for, settings), events, matter, self._generator)
-            for i, found in results.items():
-                if pending[at := (settings[i], events[i])]:
-                    tilt = self._tilt(found, int(settings[i]))
-                    (rare if self._shares[at] < _RARE else uncommon).extend(
-                        [tilt] * bool(tilt.scores)
-                    )
-                    pending[settings[i]] &= ~found.companions
+            results = self._search(settings, events, self._standard)
+            for i, result in results.items():
+                if pending[settings[i], events[i]]:
+                    found.append((int(settings[i]), int(events[i]), result))
+                    pending[settings[i]] &= ~result.companions
             pending[settings, events] = False
             searches, failures = searches + len(events), failures + len(events) - len(results)
+        self._follow_cascades(sought & (self._shares < _RARE), found)
+        tilts = [
+            (self._tilt(result, at), self._shares[at, event] < _RARE) for at, event, result in found
+        ]
+        rare, uncommon = (
+            [t for t, is_rare in tilts if t.scores and is_rare == kind] for kind in (True, False)
+        )
         return rare, uncommon
+
+    def _follow_cascades(self, sought: Tensor, found: list[tuple[int, int, Found]]) -> None:
+        """Seek each event again from the last that leads to it, which may have to happen first."""
+        tape, slots, left = self._circuit.tape, self._margins.slots, _MOST_CASCADES
+        for event, setting in sought.T.nonzero().tolist():
+            if tape.steps[slots[event]].op != "lt" or not left:  # as a chance is drawn
+                continue
+            before = tape.upstream(tape.steps[slots[event]].inputs)
+            causes = {e: x.gaussian for at, e, x in found if at == setting and slots[e] in before}
+            if causes:
+                results = self._search(
+                    torch.tensor([setting]), torch.tensor([event]), causes[max(causes)]
+                )
+                found += [(setting, event, result) for result in results.values()]
+                left -= 1
+
+    def _search(self, settings: Tensor, events: Tensor, start: Gaussian) -> dict[int, Found]:
+        def margins(z: Tensor, searches: Tensor) -> Tensor:
+            return self._replay(
+                z, self._rows[settings[searches]], self._holding[settings[searches]]
+            )
+
+        matter = torch.stack([self._dimensions(event) for event in events.tolist()])
+        return search(margins, events, matter, start, self._generator)
 
     def _worth_seeking(self) -> Tensor:
         """Return the settings in which to seek each event, ``(settings, events)``.
@@ -146,9 +194,6 @@ class _Scout:
         settings, events = pending.nonzero()[order[:_AT_ONCE]].T
         return settings, events
 
-    def _replay_for(self, settings: Tensor, z: Tensor, searches: Tensor) -> Tensor:
-        return self._replay(z, settings[searches])
-
     def _dimensions(self, event: int) -> Tensor:
         sources = self._circuit.tape.sources[self._margins.slots[event]]
         return torch.tensor(
@@ -169,21 +214,20 @@ class _Scout:
             is_guess=bool(gaussian.means.norm() > _CERTAIN_DEPTH),
         )
 
-    def _replay(self, z: Tensor, settings: Tensor) -> Tensor:
+    def _replay(self, z: Tensor, rows: Tensor, holding: Tensor) -> Tensor:
         """Map ``(settings, draws, dimensions)`` to margins. One line of scores serves for all."""
-        size = len(settings) * sum(self._circuit.tape.sizes[slot] for slot in self._needed)
+        size = len(rows) * sum(self._circuit.tape.sizes[slot] for slot in self._needed)
         parts = z.split(max(16, _MEMORY // size), 1)
-        return torch.cat([self._replay_part(part, settings) for part in parts], 1)
+        return torch.cat([self._replay_part(part, rows, holding[:, None]) for part in parts], 1)
 
-    def _replay_part(self, z: Tensor, settings: Tensor) -> Tensor:
-        rows, holding = self._rows[settings], self._holding[settings, None]
+    def _replay_part(self, z: Tensor, rows: Tensor, holding: Tensor) -> Tensor:
         circuit, simulator, draws = self._circuit, self._simulator, z.shape[1]
         values, u = dict(circuit.tape.constants), normal_cdf(z)
         for name, at in self._columns.items():
             slot, shape = circuit.noise[name]
             values[slot] = u[..., at].reshape(*u.shape[:2], *shape)
-        for name, slot in circuit.parameters.items():
-            values[slot] = simulator.draws[name][None, torch.arange(draws) % simulator.draw_count]
+        picks = torch.randint(simulator.draw_count or 1, (1, draws), generator=self._generator)
+        values |= {slot: simulator.draws[name][picks] for name, slot in circuit.parameters.items()}
         share, *arrivals = torch.rand(1 + len(circuit.switches), draws, generator=self._generator)
         for (name, switch), arrival in zip(circuit.switches.items(), arrivals, strict=True):
             values[switch.mask] = torch.where(holding == _SOME, arrival < share, holding == _ALL)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch._ops import OpOverload
@@ -16,11 +16,12 @@ from ppshap.tapes.memory import Memory, address
 
 @dataclass
 class Effects:
-    """The varying storages that some kernels read, all that they wrote, and whether they drew."""
+    """The varying storages that some kernels read, all that they wrote, and what else they did."""
 
     read: set[int] = field(default_factory=set)
     written: set[int] = field(default_factory=set)
     random: bool = False
+    sized_by_values: bool = False
 
 
 class Audit(TorchDispatchMode):
@@ -47,7 +48,8 @@ class Audit(TorchDispatchMode):
         self, func: OpOverload, types: object, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs, effects = kwargs or {}, self._effects or Effects()
-        moves_data, written, may_draw = _traits(func)
+        moves_data, written, may_draw, sized_by_values = _traits(func)
+        effects.sized_by_values |= sized_by_values
         with torch._C.DisableTorchFunction():
             if moves_data:
                 places = map(address, tensors_in((args, kwargs)))
@@ -68,10 +70,20 @@ class Audit(TorchDispatchMode):
         return result
 
 
+class _Traits(NamedTuple):
+    moves_data: bool
+    written: list[tuple[int, str]]  # arguments, by position and name
+    may_draw: bool
+    sized_by_values: bool
+
+
 @cache
-def _traits(kernel: OpOverload) -> tuple[bool, list[tuple[int, str]], bool]:
-    """Say whether a kernel touches numbers, which arguments it writes, and whether it may draw."""
+def _traits(kernel: OpOverload) -> _Traits:
     moves_data = not (kernel.is_view or torch.Tag.inplace_view in kernel.tags)
     arguments = enumerate(kernel._schema.arguments)
     written = [(i, x.name) for i, x in arguments if x.alias_info and x.alias_info.is_write]
-    return moves_data, written * moves_data, torch.Tag.nondeterministic_seeded in kernel.tags
+    # Indexing has that tag only for masks, which no replay gets past.
+    sized = torch.Tag.dynamic_output_shape in kernel.tags and kernel.name() != "aten::index.Tensor"
+    return _Traits(
+        moves_data, written * moves_data, torch.Tag.nondeterministic_seeded in kernel.tags, sized
+    )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -72,6 +73,7 @@ def as_elementwise(
         return None
     if (op == "where" and len(args) != 3) or any(isinstance(x, Tensor) for x in options.values()):
         return None
+    args = tuple(x.item() if isinstance(x, np.generic) else x for x in args)
     plain = all(isinstance(operand, Tensor | int | float | None) for operand in args)
     return Elementwise(op, args, options) if plain else None
 

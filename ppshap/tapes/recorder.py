@@ -34,7 +34,7 @@ _SHAPED_LIKE = frozenset(
     "empty_like full_like new_empty new_full new_ones new_zeros ones_like zeros_like".split()  # noqa: SIM905
 )
 _CASTS = frozenset(
-    "as_tensor bool clone contiguous double float int long tensor to type_as".split()  # noqa: SIM905
+    "__deepcopy__ as_tensor bool clone contiguous double float int long tensor to type_as".split()  # noqa: SIM905
 )
 
 
@@ -136,6 +136,8 @@ class Recorder(TorchFunctionMode):
                 obstacle = Obstacle("draws random numbers that ppshap cannot share", users_line())
                 for tensor in tensors_in(result):
                     self.stray(tensor, obstacle)
+            elif slots and effects.sized_by_values:
+                self._exit("makes a tensor whose size depends on a sampled value")
             elif name not in _SHAPED_LIKE and not effects.read <= declared:
                 self._exit("computes out of the recorder's sight")
             elif slots:

@@ -32,6 +32,7 @@ from ppshap.targets.target import Target
 
 MAX_DIMENSIONS = 300
 _MEMORY = 2**21  # numbers in the particles of one batch
+_FOR_MOMENTS = 512  # natural runs; they only set the scale that bias is judged on
 _SINK = "\0 target"
 # Particles that start this many times too wide find causes as rare as one in a billion.
 _WIDENING = 2.5
@@ -119,10 +120,10 @@ class Conditioned(Simulated):
 
     @cached_property
     def natural_draws(self) -> tuple[Tensor, Tensor | None]:
-        """Many draws of the target, ``(draws, outputs)``, and which are plain if some are not."""
+        """Many draws of the target, ``(draws, outputs)``, and any `Tilted.true_tails`."""
         count = 2**10 if self.obstacle else 2**17
         parts = list(self._natural_runs(self._proposal, count))
-        plain = [tilted.plain for _, tilted in parts if tilted]
+        plain = [tilted.true_tails for _, tilted in parts if tilted]
         return torch.cat([draws for draws, _ in parts], 2)[0, 0], torch.cat(
             plain
         ) if plain else None
@@ -150,8 +151,8 @@ class Conditioned(Simulated):
 
     @cached_property
     def _natural_moments(self) -> tuple[Tensor, Tensor]:
-        draws, plain = self.natural_draws
-        return torch.std_mean(draws if plain is None else draws[plain], 0)
+        parts = [draws for draws, _ in self._natural_runs(None, _FOR_MOMENTS)]
+        return torch.std_mean(torch.cat(parts, 2)[0, 0], 0)
 
     def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
         held = (coalitions.T[..., None] & torch.from_numpy(self.players.membership)).any(1)
