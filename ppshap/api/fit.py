@@ -1,15 +1,16 @@
 """Fitting graphs to a table."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 import pandas as pd
 
 from ppshap.errors import check_seed
-from ppshap.fitting.hypotheses import Hypotheses, Population
-from ppshap.fitting.tables import check_mechanisms, check_table, make_fitter, rows_with
-from ppshap.models.candidates import Candidates, DrawnCandidates
+from ppshap.fitting.hypotheses import Hypotheses
+from ppshap.fitting.tables import Mechanisms, check_mechanisms, check_table, make_fitter, rows_with
+from ppshap.models.candidates import Candidates, DrawnCandidates, Weights
 from ppshap.programs.isolation import outside_inference_mode
 
 MAX_LISTED = 2000
@@ -18,14 +19,14 @@ MAX_BOOTSTRAP = 10_000
 
 @outside_inference_mode()
 def fit(
-    graphs: Any,
+    graphs: object,
     data: pd.DataFrame | None = None,
     *,
     covariance: pd.DataFrame | None = None,
-    mechanisms: str | Mapping[Hashable, Any] = "auto",
+    mechanisms: Mechanisms = "auto",
     hidden: Iterable[Hashable] = (),
-    predictors: Mapping[Hashable, Any] | None = None,
-    weights: Any = None,
+    predictors: Mapping[Hashable, object] | None = None,
+    weights: Weights = None,
     bootstrap: int = 0,
     random_state: int | None = 0,
 ) -> Any:
@@ -54,21 +55,11 @@ def fit(
     table = _table(data, covariance, mechanisms, bootstrap)
     hypotheses = Hypotheses.read(graphs, table, weights, hidden)
     linear = covariance is not None or mechanisms == "linear"
-    fitter = make_fitter(
-        table,
-        hypotheses.nodes,
-        hypotheses.sinks,
-        hypotheses.leaves,
-        linear,
-        mechanisms,
-        predictors,
-        seed,
-    )
+    nodes, sinks, leaves = hypotheses.nodes, hypotheses.sinks, hypotheses.leaves
+    fitter = make_fitter(table, nodes, sinks, leaves, linear, mechanisms, predictors, seed)
     if hypotheses.size > max(MAX_LISTED // max(1, bootstrap // 10), len(hypotheses.named)):
-        population = Population(
-            fitter, list(hypotheses.named.values()), hypotheses.chances, bootstrap
-        )
-        return DrawnCandidates(population, hypotheses.size, hypotheses.concentration)
+        stream = partial(hypotheses.stream, fitter, bootstrap)
+        return DrawnCandidates(stream, hypotheses.size, hypotheses.concentration)
     models, beliefs = {}, []
     for label, graph, chance in hypotheses.members():
         for resample in range(1, bootstrap + 1) or [0]:
@@ -78,7 +69,7 @@ def fit(
     return models[0] if hypotheses.single and not bootstrap else Candidates(models, beliefs)
 
 
-def _table(data: Any, covariance: Any, mechanisms: Any, bootstrap: int) -> pd.DataFrame:
+def _table(data: object, covariance: object, mechanisms: object, bootstrap: int) -> pd.DataFrame:
     if (data is None) == (covariance is None):
         raise ValueError("fit needs either data or a covariance, and not both.")
     if covariance is None:

@@ -1,4 +1,4 @@
-"""How strong an unmeasured confounder must be to change the story."""
+"""How strong an unmeasured confounder must be to change the conclusion."""
 
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -7,39 +7,32 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
 
 from ppshap.api.explain import explain
-from ppshap.errors import check_known, check_seed
+from ppshap.errors import check_seed
 from ppshap.fitting.hypotheses import Hypotheses
-from ppshap.fitting.scenarios import Scenarios
-from ppshap.fitting.tables import check_mechanisms, check_table, make_fitter
-from ppshap.graphs.pattern import Edge
+from ppshap.fitting.scenarios import Scenarios, read_pairs
+from ppshap.fitting.tables import Mechanisms, check_mechanisms, check_table, make_fitter
 from ppshap.models.candidates import Candidates
-from ppshap.models.linear import LinearSEM
 from ppshap.programs.isolation import outside_inference_mode
-from ppshap.results.crossings import nearest_crossing
+from ppshap.questions.rows import Rows
+from ppshap.results.crossings import tipping_points
 from ppshap.results.sensitivity import Sensitivity
 from ppshap.targets.choices import as_target
-
-MAX_SCENARIOS = 1001
-_SWEEP = np.arange(-19, 20) / 20
-_SAMPLED_SWEEP = np.array([-19, -18, -16, -13, -10, -7, -3, 0, 3, 7, 10, 13, 16, 18, 19]) / 20
-_EXACT_SWEEP = np.tanh(np.arange(-50, 51) / 12)  # out to 0.9995
 
 
 @outside_inference_mode()
 def sensitivity(
-    graph: Any,
+    graph: object,
     data: pd.DataFrame,
-    rows: pd.DataFrame | pd.Series | Mapping[Any, Any],
+    rows: Rows,
     *,
-    target: Any,
-    between: Any,
+    target: object,
+    between: object,
     correlations: Sequence[float] | None = None,
-    mechanisms: str | Mapping[Hashable, Any] = "auto",
+    mechanisms: Mechanisms = "auto",
     hidden: Iterable[Hashable] = (),
-    predictors: Mapping[Hashable, Any] | None = None,
+    predictors: Mapping[Hashable, object] | None = None,
     random_state: int | None = 0,
     **options: Any,
 ) -> Sensitivity:
@@ -61,23 +54,14 @@ def sensitivity(
     hypotheses = Hypotheses.read(graph, check_table(data, 3), None, hidden)
     if not hypotheses.single or not isinstance(dag := hypotheses.named[None], dict):
         raise ValueError("sensitivity needs one DAG. Direct its edges, or sweep each candidate.")
-    pairs = _pairs(between, hypotheses.nodes)
-    sinks, linear = hypotheses.sinks.difference(*pairs), mechanisms == "linear"
-    fitter = make_fitter(
-        data, hypotheses.nodes, sinks, hypotheses.leaves, linear, mechanisms, predictors, seed
-    )
+    nodes, leaves, linear = hypotheses.nodes, hypotheses.leaves, mechanisms == "linear"
+    pairs = read_pairs(between, nodes)
+    sinks = hypotheses.sinks.difference(*pairs)
+    fitter = make_fitter(data, nodes, sinks, leaves, linear, mechanisms, predictors, seed)
     scenarios = Scenarios(dag, pairs, fitter)
-    low, high = scenarios.limits
-
-    def spread(shares: np.ndarray) -> np.ndarray:
-        return np.where(shares < 0, -low, high) * shares
-
-    asked = spread(_SWEEP) if correlations is None else _checked(correlations, low, high)
-    affine = as_target(target).may_be_affine
-    exact = affine and isinstance(scenarios(0.0)[0], LinearSEM)
-    # Tipping points come from a sweep of their own, so that they do not depend on the user's.
-    own = spread(_EXACT_SWEEP if exact else _SAMPLED_SWEEP)
-    every, where = np.unique(np.append(own, asked), return_inverse=True)
+    asked = scenarios.sweep(correlations)
+    grid = scenarios.grid(as_target(target).may_be_affine)
+    every, where = np.unique(np.append(grid, asked), return_inverse=True)
     models, misfits = zip(*map(scenarios, every.tolist()), strict=True)
     fitted = np.isfinite(misfits)
     candidates = Candidates(compress(models, fitted))
@@ -89,28 +73,17 @@ def sensitivity(
     values, errors = np.full((2, len(every), *e.values.shape), np.nan)
     values[fitted], errors[fitted] = e.model_values, e.model_stderr
 
-    ours, theirs = where[: len(own)][fitted[where[: len(own)]]], where[len(own) :]
-    middle = int(np.searchsorted(every[ours], 0))
-    # On this scale the values are smooth right up to the limits.
-    points = special.logit((every[ours] - low) / (high - low))
-    tipping, ranks = (
-        _nearest(low + (high - low) * special.expit(found))
-        for found in _crossings(points, middle, values[ours], errors[ours])
-    )
-    at = int(np.argmin(misfits))
-    around = every[max(at - 1, 0)], every[min(at + 1, len(every) - 1)]
-    refined = optimize.minimize_scalar(
-        lambda own: min(scenarios(own)[1], misfits[at] + 1e9), bounds=around
-    )
-    best = min(misfits[at], refined.fun)
+    on_grid, theirs = np.split(where, [len(grid)])
+    ours = on_grid[fitted[on_grid]]
+    tipping, ranks = tipping_points(every[ours], scenarios.limits, values[ours], errors[ours])
     return Sensitivity(
         correlations=asked,
         values=values[theirs],
         stderr=errors[theirs],
-        unconfounded=values[ours[middle]],
+        unconfounded=values[ours[np.searchsorted(every[ours], 0)]],
         tipping_points=tipping,
         rank_changes=ranks,
-        p_values=special.chdtrc(1, np.take(misfits, theirs) - best),
+        p_values=scenarios.p_values(every, misfits)[theirs],
         yardsticks=scenarios.yardsticks(),
         models=[models[i] for i in theirs],
         between=pairs,
@@ -119,57 +92,3 @@ def sensitivity(
         output_names=e.output_names,
         target=e.target,
     )
-
-
-def _pairs(between: Any, nodes: list[str]) -> list[Edge]:
-    listed = list(between) if isinstance(between, list | tuple | set) else []
-    several = any(isinstance(item, list | tuple | set) for item in listed)
-    pairs = listed if several else [listed]
-    if not all(isinstance(p, list | tuple | set) and len(set(p)) == len(p) == 2 for p in pairs):
-        raise TypeError(
-            f'between must be two nodes, ("x", "y"), or a list of such, not {between!r}.'
-        )
-    for name in (str(name) for pair in pairs for name in pair):
-        check_known(name, nodes, "node in between,", "a measured node of the graph")
-    return list({frozenset((str(a), str(b))): (str(a), str(b)) for a, b in pairs}.values())
-
-
-def _checked(correlations: Any, low: float, high: float) -> np.ndarray:
-    asked = np.array(correlations, np.float64, ndmin=1)
-    if asked.ndim > 1 or not 0 < len(set(asked.tolist())) == len(asked) <= MAX_SCENARIOS:
-        raise ValueError(f"correlations must be a list of 1 to {MAX_SCENARIOS} distinct numbers.")
-    if len(bad := asked[~((asked > low + 1e-6) & (asked < high - 1e-6))]):
-        raise ValueError(
-            f"correlations has {bad[0]:g}, but these pairs can share only those strictly between "
-            f"{low:.4g} and {high:.4g}."
-        )
-    return asked
-
-
-def _crossings(
-    points: np.ndarray, middle: int, values: np.ndarray, errors: np.ndarray
-) -> list[np.ndarray]:
-    """Return where each value changes sign, and each row its top feature, on both sides of zero."""
-    sizes = abs(values)
-    doubt = 3 * errors + 1e-10 * sizes.max(2, keepdims=True)
-    flips = (values > doubt).any(0) & (values < -doubt).any(0)
-    tipping = np.full((2, *flips.shape), np.nan)
-    tipping[:, flips] = nearest_crossing(
-        points, values[:, flips, None], lambda v: v[..., 0], points[middle]
-    )
-
-    # With the top feature first, its lead is over all the rest.
-    order = np.argsort(-sizes[middle], 1)[None]
-    ranked = np.moveaxis(np.take_along_axis(values, order, 2), 2, -1)
-
-    def lead(v: np.ndarray) -> np.ndarray:
-        return abs(v[..., 0]) - abs(v[..., 1:]).max(-1, initial=0)
-
-    passed = (lead(ranked) < -doubt.max(2)).any(0)
-    ranks = np.full((2, *passed.shape), np.nan)
-    ranks[:, passed] = nearest_crossing(points, ranked[:, passed], lead, points[middle])
-    return [tipping, ranks]
-
-
-def _nearest(sides: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(sides[0]) | (abs(sides[1]) < abs(sides[0])), sides[1], sides[0])

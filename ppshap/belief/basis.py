@@ -9,10 +9,13 @@ import scipy
 from scipy import special
 
 _MOST_CURVES = 30
+_ROWS_PER_CURVE = 10  # with fewer, curves would follow the noise
+_FEW_PARENTS = 4  # the products of more would be too many, so only their linear ones are tried
+_COLLINEAR, _EXPLAINED = 1e-8, 1e-10  # shares of a column, and of the response, left by rounding
 
 
 class Basis(NamedTuple):
-    """What one parent offers a regression, each ``(columns, rows)``."""
+    """One parent's regressors, each ``(columns, rows)``."""
 
     curves: np.ndarray
     factors: np.ndarray
@@ -51,12 +54,9 @@ def _knots(rows: int) -> int:
 
 def all_curves(parents: Sequence[Basis]) -> list[np.ndarray]:
     """Return each parent's curves, and the products of each pair."""
-    depth = 3 if len(parents) <= 4 else 1
-    products = [
-        factor * b.factors[:depth]
-        for a, b in combinations(parents, 2)
-        for factor in a.factors[:depth]
-    ]
+    depth = 3 if len(parents) <= _FEW_PARENTS else 1
+    pairs = combinations([parent.factors[:depth] for parent in parents], 2)
+    products = [factor * second for first, second in pairs for factor in first]
     return [*(parent.curves for parent in parents), *products]
 
 
@@ -73,12 +73,12 @@ class Pool:
         chosen: list[int] = []
         gram, rows, rest, unexplained = self._gram, len(y), self.columns @ y, len(y) * y.var()
         left, pivots = gram.diagonal().copy(), gram[:0]
-        while len(chosen) < given + min(_MOST_CURVES, rows // 10):
+        while len(chosen) < given + min(_MOST_CURVES, rows // _ROWS_PER_CURVE):
             if (best := len(chosen)) >= given:
-                usable = left > 1e-8 * gram.diagonal().clip(1e-3 * rows)
+                usable = left > _COLLINEAR * gram.diagonal().clip(1e-3 * rows)
                 shares = np.where(usable, rest**2, 0) / (left * unexplained).clip(1e-300)
                 shares = shares.round(12)  # so that rounding does not choose among equals
-                if shares.max() < -np.expm1(-2 * cost / rows) or unexplained < 1e-10 * rows:
+                if shares.max() < -np.expm1(-2 * cost / rows) or unexplained < _EXPLAINED * rows:
                     break
                 best = int(shares.argmax())
             size = max(left[best], 1e-12 * rows) ** 0.5

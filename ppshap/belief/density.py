@@ -3,6 +3,7 @@
 import numpy as np
 
 _BINS = 1024
+_DISTINCT = 0.95  # with a larger share of distinct values, ties are too few to matter
 
 
 def _filter(bandwidth: float | np.ndarray) -> np.ndarray:
@@ -19,7 +20,7 @@ _WITHIN = (np.arange(4)[:, None] - 1.5) / 4
 def rounding_step(values: np.ndarray) -> float:
     """Return the gap between the values that most rows are rounded to; 0 if few rows tie."""
     distinct, counts = np.unique(values, return_counts=True)
-    if len(distinct) > 0.95 * len(values):
+    if len(distinct) > _DISTINCT * len(values):
         return 0.0
     common = distinct[counts >= np.median(counts.repeat(counts))]
     return float(np.median(np.diff(common if len(common) > 2 else distinct)))
@@ -43,19 +44,18 @@ def kernel_log_likelihood(residuals: np.ndarray, step: float) -> float:
     width = np.ptp(warped) / (_BINS - 1)
     counts = np.bincount(np.rint((warped - warped.min()) / width).astype(np.intp)) / len(offsets)
     (filled,) = counts.nonzero()
-    own, bandwidths, filters = 1.0, _BANDWIDTHS, _FILTERS
+    itself, bandwidths, filters = 1.0, _BANDWIDTHS, _FILTERS
     if step:
         # No bandwidth may tell a row's points apart where they are furthest, in the middle.
         gap = min(step / len(offsets) / scale / width, _BINS / 4)
         wider = _BANDWIDTHS[:, 0] > gap
         bandwidths = np.vstack([least := max(gap, _BANDWIDTHS[0, 0]), _BANDWIDTHS[wider]])
         filters = np.vstack([_filter(least), _FILTERS[wider]])
-        apart = (
-            gap * (np.arange(len(offsets))[:, None] - 1) / np.cosh(warped.min() + width * filled)
-        )
-        own = np.exp(-((apart[:, None] / bandwidths) ** 2) / 2).mean(0)
+        stretch = np.cosh(warped.min() + width * filled)
+        apart = gap * (np.arange(len(offsets))[:, None] - 1) / stretch
+        itself = np.exp(-((apart[:, None] / bandwidths) ** 2) / 2).mean(0)
     smooth = np.fft.irfft(np.fft.rfft(counts, 2 * _BINS) * filters)[:, filled]
     # Half a row spread evenly keeps a lone outlier possible.
-    others = (smooth - own * (2 * np.pi) ** -0.5 / bandwidths).clip(0) + 0.5 / _BINS
+    others = (smooth - itself * (2 * np.pi) ** -0.5 / bandwidths).clip(0) + 0.5 / _BINS
     best = (np.log(others) @ counts[filled]).max()
     return best - count * (np.log((count - 0.5) * width * scale) + np.log1p(z * z).mean() / 2)

@@ -16,6 +16,9 @@ from ppshap.models.mechanisms import Equation, Learned, Lookup
 from ppshap.smc import IMPOSSIBLE
 
 MAX_CELLS = 2**18
+_CHEAP_ROWS = 1000  # beyond this, the time to score a table grows with the rows
+_SPARSE = 0.1  # with fewer rows for each cell, sorting is quicker than counting every cell
+_MIN_LOGIT = -30  # so that no class is impossible
 
 
 class TableScore(JointScore):
@@ -26,10 +29,10 @@ class TableScore(JointScore):
         discrete = {i: c for i, c in enumerate(sample.columns.values()) if c.is_discrete}
         self._sizes = {i: len(column.classes) for i, column in discrete.items()}
         self._codes = {i: c.codes(sample.values[c.name]).numpy() for i, c in discrete.items()}
-        self.affordable = int(self.affordable * min(1, 1000 / len(sample)))
+        self.affordable = int(self.affordable * min(1, _CHEAP_ROWS / len(sample)))
 
     def __call__(self, node: int, parents: Sequence[int]) -> np.ndarray:
-        small = np.array([self._cells([node, *members(own)]) <= MAX_CELLS for own in parents])
+        small = np.array([self._cells([node, *members(mask)]) <= MAX_CELLS for mask in parents])
         scores = np.full(len(parents), IMPOSSIBLE)
         scores[small] = super().__call__(node, list(compress(parents, small)))
         return scores
@@ -47,7 +50,7 @@ class TableScore(JointScore):
         evidence, orders = [], math.lgamma(len(self.sample) + 1)
         for nodes in sets:
             cell, prior = self._cell(nodes), 1 / self._cells(nodes)
-            sparse = prior * len(cell) < 0.1
+            sparse = prior * len(cell) < _SPARSE
             counts = np.unique(cell, return_counts=True)[1] if sparse else np.bincount(cell)
             counts = counts[counts > 0]
             evidence.append((gammaln(counts + prior) - math.lgamma(prior)).sum() - orders)
@@ -72,13 +75,13 @@ class TableScore(JointScore):
         logits = np.log(weights)
         if rng:  # Gamma draws, as logarithms, since those of empty cells underflow
             logits = np.log(rng.gamma(weights + 1)) - rng.exponential(size=logits.shape) / weights
-        tables = torch.from_numpy(logits).log_softmax(-1).clamp(min=-30)
+        tables = torch.from_numpy(logits).log_softmax(-1).clamp(min=_MIN_LOGIT)
         given, family = [columns[parent] for parent in parents], class_family(columns[node])
         return [Learned(Lookup(given, table), family, "table") for table in tables]
 
     def frequencies(self, node: str, count: int, rng: np.random.Generator | None) -> list[Equation]:
         """Return `tables` of a two-valued root as equations, whose linear effects are exact."""
         levels = tuple(self.sample.columns[node].classes.tolist())
-        means = [float(own.distribution({}).mean) for own in self.tables(node, [], count, rng)]
+        means = [float(table.distribution({}).mean) for table in self.tables(node, [], count, rng)]
         stds = [math.sqrt(abs((mean - levels[0]) * (levels[1] - mean))) for mean in means]
-        return [Equation((), (), *own, levels=levels) for own in zip(means, stds, strict=True)]
+        return [Equation((), (), *pair, levels=levels) for pair in zip(means, stds, strict=True)]

@@ -13,6 +13,8 @@ from ppshap.graphs.knowledge import Knowledge
 Family = tuple[int, int]  # a node, and its parents as a bit mask
 
 _FIRST_FAMILIES = 50_000
+_ALWAYS_LISTED = 80  # all the families of five nodes, whose DAGs are enumerated
+_REVERSED_GRAPHS = 64  # about so many graphs have their edges' reversals listed
 
 
 class Families:
@@ -37,12 +39,12 @@ class Families:
         self.listed: list[Family] = []
         self.weights = np.empty(0)
         self.index: dict[Family, int] = {}
+        counts = [mask.bit_count() for mask in self._optional]
 
         def count(size: int) -> int:
-            options = [own.bit_count() for own in self._optional]
-            return sum(math.comb(own, k) for own in options for k in range(size + 1))
+            return sum(math.comb(options, k) for options in counts for k in range(size + 1))
 
-        self.complete = count(size := len(names)) <= max(score.affordable, 80)
+        self.complete = count(size := len(names)) <= max(score.affordable, _ALWAYS_LISTED)
         if not self.complete:
             most = min(score.affordable, _FIRST_FAMILIES)
             size = next(size for size in self.nodes[1:] if count(size + 1) > most)
@@ -75,8 +77,8 @@ class Families:
     def prior(self, node: int, sets: list[int]) -> list[float]:
         odds = self._odds[node]
         if len(set(odds)) == 1:
-            return [odds[0] * own.bit_count() for own in sets]
-        return [sum(odds[parent] for parent in members(own)) for own in sets]
+            return [odds[0] * parents.bit_count() for parents in sets]
+        return [sum(odds[parent] for parent in members(parents)) for parents in sets]
 
     def grow(self, graphs: np.ndarray) -> np.ndarray:
         """List what one change to these graphs would need, and return a guess at each one's use.
@@ -93,17 +95,16 @@ class Families:
                     others[node, parents ^ 1 << other] += count
                 else:
                     additions.append(((node, parents | 1 << other), visited, count))
-        for graph in graphs[:: 1 + len(graphs) // 64].tolist():
-            others.update(self._reversals([self.listed[own][1] for own in graph]))
+        for graph in graphs[:: 1 + len(graphs) // _REVERSED_GRAPHS].tolist():
+            others.update(self._reversals([self.listed[family][1] for family in graph]))
         self.add([*others, *(family for family, _, _ in additions)])
 
         use = np.zeros(len(self.listed))
         use[[self.index[family] for family in others]] = list(others.values())
         if additions:
             new, old, counts = np.array([(self.index[f], v, c) for f, v, c in additions]).T
-            np.add.at(
-                use, new, counts * np.exp(np.minimum(self.weights[new] - self.weights[old], 0))
-            )
+            acceptance = np.exp(np.minimum(self.weights[new] - self.weights[old], 0))
+            np.add.at(use, new, counts * acceptance)
         return use / len(graphs)
 
     def _reversals(self, graph: list[int]) -> Iterable[Family]:
@@ -111,5 +112,5 @@ class Families:
         for effect, parents in enumerate(graph):
             for cause in members(parents):
                 both = (parents | graph[cause]) & ~(1 << cause)
-                for node, own in ((effect, both), (cause, both | 1 << effect)):
-                    yield node, own & self._optional[node] | self.required[node]
+                for node, mask in ((effect, both), (cause, both | 1 << effect)):
+                    yield node, mask & self._optional[node] | self.required[node]

@@ -7,7 +7,7 @@ with a node that is not Gaussian is also tried on normal scores, so that mere sk
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress, permutations
 
 import numpy as np
@@ -21,6 +21,10 @@ from ppshap.belief.regressions import DOUBT, Inputs, bonus, class_gain
 from ppshap.belief.score import Score, members
 from ppshap.belief.spikes import spike_codes, two_part_gain
 
+_WORK, _OVERHEAD = 2_000_000, 500  # in rows: a few seconds' regressions, and each one's fixed cost
+_MISFIT, _MISFIT_NOISE = 0.015, 0.3  # in log likelihood, for each row and each root of the rows
+_JITTER = 1e-4  # just enough for columns not to determine each other
+
 
 class FlexibleScore(Score):
     directs = True
@@ -28,16 +32,16 @@ class FlexibleScore(Score):
     def __init__(self, gaussian: GaussianScore, tables: TableScore) -> None:
         super().__init__(sample := gaussian.sample)
         self._gaussian, self._tables, self._rows = gaussian, tables, len(sample)
-        self.affordable = 2_000_000 // (self._rows + 500)
+        self.affordable = _WORK // (self._rows + _OVERHEAD)
         self._known: list[dict[int, float]] = [{} for _ in self.nodes]
         self._discrete = [column.is_discrete for column in sample.columns.values()]
         self._linear = [standardised(linear_columns(sample, node).T) for node in self.nodes]
-        self._bases = [Basis.of(own) for own in self._linear]
-        self._steps = [rounding_step(own[0]) for own in self._linear]
+        self._bases = [Basis.of(columns) for columns in self._linear]
+        self._steps = [rounding_step(columns[0]) for columns in self._linear]
         self._spikes = {
             node: codes
-            for node, own in enumerate(self._linear)
-            if not self._discrete[node] and (codes := spike_codes(own[0])).any()
+            for node, columns in enumerate(self._linear)
+            if not self._discrete[node] and (codes := spike_codes(columns[0])).any()
         }
         self._skew = [
             0.0 if discrete else self._bonus(node, 0, self._linear)
@@ -51,62 +55,60 @@ class FlexibleScore(Score):
         level = math.log(len(tests) + len(self.nodes))
         if any(self._discrete) or max(self._skew) > level:
             return True
-        return any(self._bonus(node, own, self._linear) > level for node, own in tests)
+        return any(self._bonus(node, mask, self._linear) > level for node, mask in tests)
 
     def resolution(self, a: int, b: int) -> float:
         if a in self._spikes or b in self._spikes:  # a spike has no density to compare
             return math.inf
         # Where neither direction's mechanism is quite right, the wrong one can lead by this much.
-        return 0.015 * self._rows + 0.3 * self._rows**0.5 + DOUBT
+        return _MISFIT * self._rows + _MISFIT_NOISE * self._rows**0.5 + DOUBT
 
     def __call__(self, node: int, parents: Sequence[int]) -> np.ndarray:
         known = self._known[node]
-        if new := [own for own in dict.fromkeys(parents) if own not in known]:
+        if new := [mask for mask in dict.fromkeys(parents) if mask not in known]:
             known.update(zip(new, self._best_gains(node, new), strict=True))
-        return np.array([known[own] for own in parents])
+        return np.array([known[mask] for mask in parents])
 
     def _best_gains(self, node: int, parents: Sequence[int]) -> np.ndarray:
         if self._discrete[node]:
-            return np.array([self._class_gain(node, own) for own in parents])
+            return np.array([self._class_gain(node, mask) for mask in parents])
         gains = self._gains(node, parents, self._gaussian, self._linear)
         skewed = self.mask(compress(self.nodes, self._skew))
-        if some := [i for i, own in enumerate(parents) if (own | 1 << node) & skewed]:
+        if some := [i for i, mask in enumerate(parents) if (mask | 1 << node) & skewed]:
             on_scores = self._gains(node, [parents[i] for i in some], *self._normal_scores)
             gains[some] = np.maximum(gains[some], on_scores)
         if self.sample.columns[self.nodes[node]].kind == "count":
-            gains = np.maximum(gains, [self._count_gain(node, own) for own in parents])
+            gains = np.maximum(gains, [self._count_gain(node, mask) for mask in parents])
         if node in self._spikes:
             y, codes = self._linear[node][0], self._spikes[node]
-            inputs = (self._inputs(own, self._linear) for own in parents)
-            gains = np.maximum(gains, [two_part_gain(y, codes, own) for own in inputs])
+            inputs = (self._inputs(mask, self._linear) for mask in parents)
+            gains = np.maximum(gains, list(map(partial(two_part_gain, y, codes), inputs)))
         return gains
 
     @cached_property
     def _normal_scores(self) -> tuple[GaussianScore, list[np.ndarray]]:
-        linear = [
-            mean_scores(own[0])[None] if skew else own
-            for skew, own in zip(self._skew, self._linear, strict=True)
-        ]
-        blocks = {node: own.T for node, own in zip(self.nodes, linear, strict=True)}
+        pairs = zip(self._skew, self._linear, strict=True)
+        linear = [mean_scores(columns[0])[None] if skew else columns for skew, columns in pairs]
+        blocks = [columns.T for columns in linear]
         with suppress(ValueError):
             return GaussianScore(self.sample, blocks), linear
         # Columns with the same ranks are no fault of the data's, so they are kept apart a little.
         rng = np.random.default_rng(0)
-        blocks = {node: own + 1e-4 * rng.normal(size=own.shape) for node, own in blocks.items()}
+        blocks = [block + _JITTER * rng.normal(size=block.shape) for block in blocks]
         return GaussianScore(self.sample, blocks), linear
 
     def _gains(
         self, node: int, sets: Sequence[int], score: Score, columns: list[np.ndarray]
     ) -> np.ndarray:
         """Return how much better each set of parents is than none, on one scale."""
-        bonuses = [self._bonus(node, own, columns) for own in (0, *sets)]
+        bonuses = [self._bonus(node, mask, columns) for mask in (0, *sets)]
         scores = score(node, [0, *sets]) + bonuses
         return scores[1:] - scores[0]
 
     def _inputs(self, parents: int, columns: list[np.ndarray]) -> Inputs:
-        own = members(parents)
-        linear = np.vstack([columns[0][:0], *(columns[parent] for parent in own)])
-        return Inputs(linear, all_curves([self._bases[parent] for parent in own]), len(own))
+        nodes = members(parents)
+        linear = np.vstack([columns[0][:0], *(columns[parent] for parent in nodes)])
+        return Inputs(linear, all_curves([self._bases[parent] for parent in nodes]), len(nodes))
 
     def _bonus(self, node: int, parents: int, columns: list[np.ndarray]) -> float:
         step = self._steps[node] if columns is self._linear else 0.0

@@ -4,7 +4,7 @@ The prior is the usual one on standardised columns: worth one row for the means,
 degrees of freedom than there are columns. A category counts as its indicator columns.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import linalg, special
@@ -16,6 +16,9 @@ from ppshap.models.mechanisms import Equation
 
 MAX_COLUMNS = 4000
 _MEMORY = 2**24  # numbers in the matrices of one batch
+_MIN_FREEDOM = 10  # with fewer rows to spare, a column's own noise cannot be measured
+_ROUNDING, _DETERMINED = 1e-14, 1e-11  # variances: float64's floor, and one too near it for noise
+_NOISE_ROWS = 5  # the prior's scatter is at most that of so many rows of noise
 
 
 class GaussianScore(JointScore):
@@ -25,17 +28,17 @@ class GaussianScore(JointScore):
         blocks: Each node's columns, ``(rows, columns)``; by default its values or indicators.
     """
 
-    def __init__(self, sample: Sample, blocks: Mapping[str, np.ndarray] | None = None) -> None:
+    def __init__(self, sample: Sample, blocks: Sequence[np.ndarray] | None = None) -> None:
         super().__init__(sample)
         if (width := sum(max((1, *c.output_shape)) for c in sample.columns.values())) > MAX_COLUMNS:
             raise ValueError(
                 f"With one for each category, the table has {width:,} columns, and the limit is "
                 f"{MAX_COLUMNS:,}. Merge categories, or drop columns."
             )
-        blocks = blocks or {node: linear_columns(sample, node) for node in self.nodes}
-        owners = np.repeat(np.arange(len(blocks)), [own.shape[1] for own in blocks.values()])
+        blocks = blocks or [linear_columns(sample, node) for node in self.nodes]
+        owners = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
         self._columns = [np.flatnonzero(owners == i).tolist() for i in range(len(blocks))]
-        data = np.hstack(list(blocks.values()))
+        data = np.hstack(blocks)
         self._rows, self._means, self._stds = len(data), data.mean(0), data.std(0, ddof=1)
         scores = (data - self._means) / self._stds
         scatter = scores.T @ scores
@@ -47,19 +50,19 @@ class GaussianScore(JointScore):
 
         The prior acts as measurement error, which would invent edges around a tight mechanism.
         """
-        if (freedom := self._rows - len(scatter)) < 10:
+        if (freedom := self._rows - len(scatter)) < _MIN_FREEDOM:
             return np.full(len(scatter), 0.5)
         scales, axes = np.linalg.eigh(scatter)
-        unexplained = 1 / (axes**2 / scales.clip(1e-14 * self._rows)).sum(1) / freedom
-        if len(tied := np.unique(owners[unexplained < 1e-11])):
+        unexplained = 1 / (axes**2 / scales.clip(_ROUNDING * self._rows)).sum(1) / freedom
+        if len(tied := np.unique(owners[unexplained < _DETERMINED])):
             raise ValueError(
                 f"{listing(self.nodes[i] for i in tied)} determine each other in the data, so "
                 "graphs on them cannot be compared. Remove one of these columns."
             )
-        return np.minimum(0.5, 5 * unexplained)
+        return np.minimum(0.5, _NOISE_ROWS * unexplained)
 
     def _evidence(self, sets: list[list[int]]) -> list[float]:
-        columns = [[column for node in own for column in self._columns[node]] for own in sets]
+        columns = [[column for node in nodes for column in self._columns[node]] for nodes in sets]
         evidence, rows = np.empty(len(sets)), self._rows
         for group in positions_by(len, columns):
             index = np.array([columns[i] for i in group])
@@ -67,9 +70,8 @@ class GaussianScore(JointScore):
             constant = special.multigammaln([(rows + freedom) / 2, freedom / 2], width) @ [1, -1]
             constant -= width / 2 * (rows * np.log(np.pi) + np.log(rows + 1))
             batches = np.array_split(index, 1 + len(index) * width**2 // _MEMORY)
-            volume = np.concatenate(
-                [np.linalg.slogdet(self._scatter[i[:, :, None], i[:, None]])[1] for i in batches]
-            )
+            matrices = (self._scatter[i[:, :, None], i[:, None]] for i in batches)
+            volume = np.concatenate([np.linalg.slogdet(matrix)[1] for matrix in matrices])
             prior_volume = np.log(self._prior)[index].sum(1)
             evidence[group] = constant + (freedom * prior_volume - (rows + freedom) * volume) / 2
         return evidence.tolist()
@@ -90,8 +92,7 @@ class GaussianScore(JointScore):
         weights, stds = slopes.T * self._stds[y] / self._stds[x], stds * self._stds[y]
         means = self._means[y] + stds * noise[-1] / (self._rows + 1) ** 0.5
         parts = weights.tolist(), (means - weights @ self._means[x]).tolist(), stds.tolist()
-        names = tuple(parents)
-        return [Equation(names, tuple(w), b, s) for w, b, s in zip(*parts, strict=True)]
+        return [Equation(tuple(parents), tuple(w), b, s) for w, b, s in zip(*parts, strict=True)]
 
 
 def linear_columns(sample: Sample, node: str) -> np.ndarray:

@@ -8,11 +8,14 @@ import numpy as np
 import torch
 
 from ppshap.belief.families import Families
-from ppshap.belief.layering import draw_dags
+from ppshap.belief.layering import UNDERFLOW, draw_dags
 from ppshap.belief.score import members
 from ppshap.smc import IMPOSSIBLE
 
 BLOCK, LARGE_BLOCK = 8, 11
+_LARGE_EVERY = 30  # sweeps. Large blocks cost ten times as much, but cross between more modes
+_BOOST, _MIN_PROPOSED = 20, 100  # families are proposed far above their use, and so many at least
+_STUCK_GAP, _STUCK_SPREADS = 6, 3  # in log weight, and in a chain's standard deviations
 
 
 class Chains:
@@ -32,17 +35,19 @@ class Chains:
         self.tune(self.state, np.zeros(len(families.listed)))
 
     def tune(self, graphs: np.ndarray, use: np.ndarray) -> None:
-        """Learn which nodes to redraw together, and how often to offer each family."""
+        """Learn which nodes to redraw together, and how often to propose each family."""
         nodes, listed = self._nodes, self._families.listed
         new = [members(parents) for _, parents in listed[len(self._parents) :]]
         width = max([self._parents.shape[1], *map(len, new)])
         padding = ((0, 0), (0, width - self._parents.shape[1]))
         known = np.pad(self._parents, padding, constant_values=nodes)
-        added = np.array([own + [nodes] * (width - len(own)) for own in new], int)
+        added = np.array([parents + [nodes] * (width - len(parents)) for parents in new], int)
         self._parents = np.vstack([known, added.reshape(-1, width)])
         owners = np.array([node for node, _ in listed])
-        self._own = [np.flatnonzero(owners == node) for node in range(nodes)]
-        self._offers = np.clip(20 * use, 100 / np.bincount(owners)[owners], 1).clip(max=1)
+        self._by_node = [np.flatnonzero(owners == node) for node in range(nodes)]
+        self._chances = np.clip(_BOOST * use, _MIN_PROPOSED / np.bincount(owners)[owners], 1).clip(
+            max=1
+        )
         edges = self.edges(graphs).mean(0)
         self._affinity = edges + edges.T + 0.2 / nodes
 
@@ -56,7 +61,7 @@ class Chains:
         """Restart chains that are stuck where the graphs are far less likely, if there are any."""
         scores = self._families.weights[states].sum(-1)
         means = scores.mean(1)
-        stuck = means < means.max() - max(6, 3 * np.median(scores.std(1)))
+        stuck = means < means.max() - max(_STUCK_GAP, _STUCK_SPREADS * np.median(scores.std(1)))
         self.state[stuck] = self.state[self._rng.choice(np.flatnonzero(~stuck), stuck.sum())]
         return stuck.any()
 
@@ -67,8 +72,7 @@ class Chains:
             self._sweeps += 1
             waiting = np.ones(self._nodes, bool)
             while waiting.any():
-                # Large blocks cost ten times as much, but cross between more modes.
-                size = LARGE_BLOCK if self._sweeps % 30 == 0 else BLOCK
+                size = LARGE_BLOCK if self._sweeps % _LARGE_EVERY == 0 else BLOCK
                 block = self._block(int(self._rng.choice(np.flatnonzero(waiting))), size)
                 self._redraw(block)
                 waiting[block] = False
@@ -92,27 +96,27 @@ class Chains:
         flat = torch.from_numpy(np.vstack(weights).ravel())
         peaks = flat.new_full((chains * size << size,), IMPOSSIBLE)
         peaks.scatter_reduce_(0, cells, flat, "amax")
-        shares = (flat - peaks[cells]).clamp_(min=-700).exp_()
+        shares = (flat - peaks[cells]).clamp_(min=UNDERFLOW).exp_()
         totals = torch.zeros_like(peaks).index_add_(0, cells, shares).clamp_(min=1).log_() + peaks
         drawn = draw_dags(totals.view(chains, size, -1), torch.arange(chains), self._generator)
         chances = shares.numpy().reshape(-1, chains) * (reached == drawn.numpy().T[slots[:, 0]])
         parts = np.split(chances, np.cumsum(list(map(len, options)))[:-1])
-        for node, own, part in zip(block, options, parts, strict=True):
+        for node, families, part in zip(block, options, parts, strict=True):
             cumulative = part.cumsum(0)
             picks = (cumulative <= cumulative[-1] * self._rng.random(chains)).sum(0)
-            self.state[:, node] = own[picks]
+            self.state[:, node] = families[picks]
 
     def _options(self, node: int) -> tuple[np.ndarray, np.ndarray]:
         """Return some of a node's families, and their weights in each chain.
 
-        A chain sees its own family and a random offer of the others. Dividing each weight by its
-        chance of being offered keeps the step exact.
+        A chain sees its current family and a random subset of the others. Dividing each weight by
+        its chance of being proposed keeps the step exact.
         """
-        own, current = self._own[node], self.state[:, node]
-        offered = own[self._rng.random(len(own)) < self._offers[own]]
-        options = np.concatenate([offered, np.setdiff1d(current, offered)])
-        seen = (np.arange(len(options)) < len(offered))[:, None] | (options[:, None] == current)
-        weights = self._families.weights[options] - np.log(self._offers[options])
+        families, current = self._by_node[node], self.state[:, node]
+        proposed = families[self._rng.random(len(families)) < self._chances[families]]
+        options = np.concatenate([proposed, np.setdiff1d(current, proposed)])
+        seen = (np.arange(len(options)) < len(proposed))[:, None] | (options[:, None] == current)
+        weights = self._families.weights[options] - np.log(self._chances[options])
         return options, np.where(seen, weights[:, None], IMPOSSIBLE)
 
     def _reach(self, block: list[int]) -> np.ndarray:

@@ -41,14 +41,15 @@ def log_evidences(
 
 
 def measured_families(graphs: GraphList, score: Score) -> list[tuple[int, int]]:
-    pillows = [own for graph in _projections(graphs, score) for own in graph.pillows().items()]
-    return [(score.position[node], score.mask(own)) for node, own in pillows or graphs.families]
+    blankets = [family for g in _projections(graphs, score) for family in g.pillows().items()]
+    families = blankets or graphs.families
+    return [(score.position[node], score.mask(parents)) for node, parents in families]
 
 
 def among_measured(graphs: GraphList, score: Score) -> GraphList:
     """Return the graphs as a prior sees them, with an edge for each path through hidden nodes."""
     projections = _projections(graphs, score)
-    return GraphList.of(parents_in(own.directed) for own in projections) if projections else graphs
+    return GraphList.of(parents_in(g.directed) for g in projections) if projections else graphs
 
 
 def _projections(graphs: GraphList, score: Score) -> list[Projection]:

@@ -19,6 +19,9 @@ from ppshap.smc import IMPOSSIBLE, posterior_particles
 MAX_SHARED, MAX_HIDDEN = 50, 20
 _REPLICATES = 8
 _MOST_WORK, _MOST_RUNS = 2e9, 3e5  # rows times draws in one estimate, in batches and singly
+_MIN_ROWS = 200  # a smaller table takes no less time
+_ENOUGH_DRAWS = 200  # with so many of the parameters, the hidden sites' error dominates
+_DRAWS_PER_DIMENSION = 10  # with more, importance samples describe the posterior well
 
 
 class Integral:
@@ -58,11 +61,13 @@ class Integral:
         likelihood = self.likelihood
         if not self.error or 4 * self._work() > (_MOST_RUNS if likelihood.obstacle else _MOST_WORK):
             return False
-        if likelihood.hidden and (self.effective_draws > 200 or self._points < self._particles):
+        if likelihood.hidden and (
+            self.effective_draws > _ENOUGH_DRAWS or self._points < self._particles
+        ):
             self._points *= 4
         else:
             self._particles *= 4
-        if likelihood.shared and self.effective_draws > 10 * likelihood.shared:
+        if likelihood.shared and self.effective_draws > _DRAWS_PER_DIMENSION * likelihood.shared:
             self._cloud = self.draws(1024)
         self._estimate()
         return True
@@ -74,7 +79,7 @@ class Integral:
         return self._z[picks[torch.randperm(count, generator=self._generator)]]
 
     def _work(self) -> int:
-        return _REPLICATES * max(self.likelihood.rows, 200) * self._particles * self._points
+        return _REPLICATES * max(self.likelihood.rows, _MIN_ROWS) * self._particles * self._points
 
     def _explore(self) -> None:
         """Fixed hidden noise may tip a whole run into one mode, so several runs are pooled."""
@@ -82,9 +87,8 @@ class Integral:
         count = max(32 if likelihood.hidden else 256, 8 * likelihood.shared)
         for _ in range(8 if likelihood.hidden else 2):
             noise = list(self._noise(2 * count, 16 * math.ceil(likelihood.hidden / 2) or 1))
-            clouds.append(
-                posterior_particles(_Parameters(likelihood, noise), count, self._generator)
-            )
+            problem = _Parameters(likelihood, noise)
+            clouds.append(posterior_particles(problem, count, self._generator))
         self._cloud = torch.cat(clouds)
 
     def _noise(self, particles: int, points: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:

@@ -38,14 +38,14 @@ class Laplace:
     def __call__(self, count: int, rng: np.random.Generator) -> list[Learned]:
         noise = torch.from_numpy(rng.normal(size=(len(self._factor), count)))
         shifts = torch.linalg.solve_triangular(self._factor, noise, upper=True).T
-        return [self._shifted(own.reshape(-1, sum(self._widths))) for own in shifts]
+        return [self._shifted(shift.reshape(-1, sum(self._widths))) for shift in shifts]
 
     def _shifted(self, shift: Tensor) -> Learned:
         # An output for the noise's spread is taken as known.
         shift = pad(shift, (0, 0, 0, len(self._network.direct[1]) - len(shift)))
         of_inputs, of_bias, of_hidden = shift.split(self._widths, 1)
         (weights, bias), layers = self._network.direct, list(self._network.layers)
-        layers[-1:] = [(own + of_hidden, offset) for own, offset in layers[-1:]]
+        layers[-1:] = [(last + of_hidden, offset) for last, offset in layers[-1:]]
         direct = weights + of_inputs, bias + of_bias[:, 0]
         return replace(self._centre, function=replace(self._network, direct=direct, layers=layers))
 

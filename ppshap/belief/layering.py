@@ -15,6 +15,7 @@ from ppshap.smc import IMPOSSIBLE
 from ppshap.subsets import all_subsets
 
 _MEMORY = 2**18
+UNDERFLOW = -700  # the exponential of anything less is subnormal or zero, and slow
 
 
 def draw_dags(weights: Tensor, problems: Tensor, generator: torch.Generator) -> Tensor:
@@ -50,7 +51,7 @@ class _Layers:
             for placed in _placed(self._nodes, left).split(_chunk(len(within) << left)):
                 terms = self._terms(problems, placed, *self._choices(placed, left))[..., 1:]
                 peak = terms.amax(-1, keepdim=True)
-                total = (terms - peak).clamp_(min=-700).exp_() @ signs
+                total = (terms - peak).clamp_(min=UNDERFLOW).exp_() @ signs
                 self._onward[:, placed] = peak[..., 0] + total.clamp(min=1).log()
 
     def _choices(self, placed: Tensor, left: int) -> tuple[Tensor, Tensor]:
@@ -60,9 +61,9 @@ class _Layers:
 
     def _terms(self, problems: Tensor, placed: Tensor, free: Tensor, sets: Tensor) -> Tensor:
         """Return the weight of going on with at least each of ``sets`` in the next layer."""
-        own = self._within[problems[..., None], placed[:, None], free]
+        weights = self._within[problems[..., None], placed[:, None], free]
         onward = self._onward[problems[..., None], placed[:, None] | sets]
-        return own @ _subsets(free.shape[1]) + onward
+        return weights @ _subsets(free.shape[1]) + onward
 
     def draw(self, problems: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """Return the nodes in all layers before each node's, and in the last of those."""
@@ -73,8 +74,8 @@ class _Layers:
         for left in range(nodes, 0, -1):
             (draws,) = (_sizes(nodes)[placed] == nodes - left).nonzero(as_tuple=True)
             keys = ((problems << nodes | placed) << nodes | layer)[draws]
-            for own, chosen in self._next_layers(keys, left, u[left - 1, draws]):
-                at, members = draws[own], _subsets(nodes).T[chosen].long()
+            for which, chosen in self._next_layers(keys, left, u[left - 1, draws]):
+                at, members = draws[which], _subsets(nodes).T[chosen].long()
                 earlier[at] += members * placed[at, None]
                 last[at] += members * layer[at, None]
                 placed[at], layer[at] = placed[at] | chosen, chosen
@@ -89,7 +90,7 @@ class _Layers:
             problems, placed, layer = part >> 2 * nodes, (part >> nodes) % 2**nodes, part % 2**nodes
             free, sets = self._choices(placed, left)
             terms = self._terms(problems, placed, free, sets)
-            chances = (terms - terms[:, :1]).clamp_(-700, 0).exp_()
+            chances = (terms - terms[:, :1]).clamp_(UNDERFLOW, 0).exp_()
             for bit in range(left):  # from "at least this set" to "exactly this set"
                 without, including = chances.unflatten(-1, (-1, 2, 2**bit)).unbind(-2)
                 without -= including
@@ -101,9 +102,9 @@ class _Layers:
             share = torch.where(placed[:, None] > 0, _log_rest(before - now), 0.0)
             logits = chances.clamp_(min=0).log_() + share @ _subsets(left)
             cumulative = logits[:, 1:].softmax(1).cumsum(1) + torch.arange(len(part))[:, None]
-            (own,) = ((which >= start) & (which < start + step)).nonzero(as_tuple=True)
-            picks = torch.searchsorted(cumulative.flatten(), which[own] - start + u[own])
-            yield own, sets[:, 1:].flatten()[picks]
+            (draws,) = ((which >= start) & (which < start + step)).nonzero(as_tuple=True)
+            picks = torch.searchsorted(cumulative.flatten(), which[draws] - start + u[draws])
+            yield draws, sets[:, 1:].flatten()[picks]
 
 
 def _draw_parents(
@@ -115,7 +116,7 @@ def _draw_parents(
     u = torch.rand(nodes, *kept.shape, generator=generator, dtype=torch.float64)
     for bit in reversed(range(nodes)):
         options = torch.stack([kept, kept & ~(1 << bit)])
-        total, missing = (sums[bit].take(offsets + own) for own in (options, options & ~last))
+        total, missing = (sums[bit].take(offsets + mask) for mask in (options, options & ~last))
         settled = (options & last) >> bit > 0
         keep, drop = total + torch.where(settled, 0.0, _log_rest(missing - total))
         kept = torch.where(u[bit] < (keep - drop).sigmoid(), kept, options[1])

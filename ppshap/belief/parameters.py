@@ -29,48 +29,42 @@ class _Posterior(NamedTuple):
 
 
 class Parameters:
-    """Mechanisms are independent given the graph, so each family is worked out once, when needed.
+    """Mechanisms are independent given the graph, so each family is worked out once, when needed."""
 
-    Args:
-        gaussian: None if every node is discrete.
-    """
-
-    def __init__(self, fitter: Fitter, gaussian: GaussianScore | None, tables: TableScore) -> None:
-        self._fitter, self._gaussian, self._tables = fitter, gaussian, tables
+    def __init__(self, fitter: Fitter) -> None:
+        self._fitter = fitter
+        self._gaussian, self._tables = conjugate_scores(fitter.sample)
         self.columns = fitter.sample.columns
         self._known: dict[tuple[str, frozenset[str]], _Posterior] = {}
 
     def model(self, graph: Parents) -> StructuralModel:
         """Return the model at the centre of its posterior."""
-        if self.has_hidden(graph):
-            return self._recipe(graph).model()
-        centres = {family[0]: self._posterior(family).centre for family in graph.items()}
-        return assembled(centres, self.columns)
+        if self._has_hidden(graph):
+            return self._latent_fit(graph).model()
+        return assembled({node: self._centre(node, graph[node]) for node in graph}, self.columns)
 
     def draws(self, graphs: Sequence[Parents], rng: np.random.Generator) -> list[StructuralModel]:
         """Return a model for each graph, with its own draw of every mechanism."""
-        plain = [graph for graph in graphs if not self.has_hidden(graph)]
+        plain = [graph for graph in graphs if not self._has_hidden(graph)]
         counts = Counter(family for graph in plain for family in graph.items())
-        drawn = {own: iter(self._posterior(own).draw(count, rng)) for own, count in counts.items()}
+        drawn = {key: iter(self._posterior(key).draw(count, rng)) for key, count in counts.items()}
         return [
             self._draw_around_hidden(graph, rng)
-            if self.has_hidden(graph)
-            else assembled(
-                {family[0]: next(drawn[family]) for family in graph.items()}, self.columns
-            )
+            if self._has_hidden(graph)
+            else assembled({node: next(drawn[node, graph[node]]) for node in graph}, self.columns)
             for graph in graphs
         ]
 
-    def has_hidden(self, graph: Parents) -> bool:
+    def _has_hidden(self, graph: Parents) -> bool:
         return len(graph) > len(self.columns)
 
     def _draw_around_hidden(self, graph: Parents, rng: np.random.Generator) -> StructuralModel:
         """A linear district is fitted to a draw of the covariance."""
         draw = partial(self._draw, int(rng.integers(2**63)))
         moments = _drawn_moments(self._fitter.sample, rng)
-        return replace(self._recipe(graph), draw=draw, moments=moments).model()
+        return replace(self._latent_fit(graph), draw=draw, moments=moments).model()
 
-    def _recipe(self, graph: Parents) -> LatentFit:
+    def _latent_fit(self, graph: Parents) -> LatentFit:
         return LatentFit(graph, self._fitter.sample, self._centre, self._fitter.only_linear)
 
     def _centre(self, node: str, parents: frozenset[str]) -> Mechanism:
@@ -103,17 +97,20 @@ class Parameters:
         return _Posterior(centre, partial(_refitted, fitter, node, frozenset(parents)))
 
 
+def conjugate_scores(sample: Sample) -> tuple[GaussianScore | None, TableScore]:
+    """Return BGe, unless every node is discrete, and BDeu."""
+    discrete = all(column.is_discrete for column in sample.columns.values())
+    return None if discrete else GaussianScore(sample), TableScore(sample)
+
+
 def _drawn_moments(sample: Sample, rng: np.random.Generator) -> Moments:
     (position, means, stds, correlation), rows = sample.moments, len(sample)
     scatter = (rows - 1) * correlation + 1e-9 * np.eye(len(stds))
-    covariance = np.atleast_2d(
-        scipy.stats.invwishart.rvs(rows + len(stds), scatter, random_state=rng)
-    )
+    covariance = np.atleast_2d(scipy.stats.invwishart.rvs(rows + len(stds), scatter, 1, rng))
     shift = np.linalg.cholesky(covariance / rows) @ rng.normal(size=len(stds))
     scales = covariance.diagonal() ** 0.5
-    return Moments(
-        position, means + stds * shift, stds * scales, covariance / np.outer(scales, scales)
-    )
+    correlation = covariance / np.outer(scales, scales)
+    return Moments(position, means + stds * shift, stds * scales, correlation)
 
 
 def _conjugate(draw: Callable[..., Sequence[Mechanism]]) -> _Posterior:

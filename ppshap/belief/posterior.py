@@ -70,9 +70,8 @@ class Posterior(Candidates):
     def draws(self, count: int, seed: int) -> tuple[Candidates, np.ndarray]:
         """Return about ``count`` weighted draws, and the independent batch that each is in."""
         rng, batches = np.random.default_rng([seed, count]), self._belief.batches
-        parts = [
-            _stratified(batches[i % len(batches)], count // BATCHES, rng) for i in range(BATCHES)
-        ]
+        each = count // BATCHES
+        parts = [_stratified(batches[i % len(batches)], each, rng) for i in range(BATCHES)]
         chosen = np.concatenate([graphs for graphs, _ in parts])
         batch = np.repeat(np.arange(BATCHES), [len(graphs) for graphs, _ in parts])
         order = chosen.argsort(kind="stable")

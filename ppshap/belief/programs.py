@@ -1,6 +1,7 @@
 """Candidate programs weighted by the data."""
 
 from collections.abc import Hashable, Mapping
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,8 @@ from ppshap.models.candidates import Candidates
 from ppshap.models.informed import Informed
 
 _DRAWS, _ENOUGH_DRAWS = 512, 500
+_NEGLIGIBLE = 1e-3  # a program whose weight cannot reach this needs no better estimate
+_MIN_DRAWS, _MAX_ERROR = 50, 1  # beyond these, the estimated error itself cannot be trusted
 
 
 class ProgramPosterior(Candidates):
@@ -57,15 +60,17 @@ class ProgramPosterior(Candidates):
         self.weights_stderr = np.square(trials - self.weights).mean(0) ** 0.5
 
     def _wanting(self, parts: list[Integral], tolerance: float) -> list[Integral]:
-        """Return the estimates that may carry weight, and are too rough for it."""
-        live = [part for part, weight in zip(parts, self._highest, strict=True) if weight > 1e-3]
-        rough = self.weights_stderr.max() > tolerance / 3
-        worst = max(part.error for part in live) if rough else np.inf
+        """Return the estimates that may carry weight, and are too imprecise for it."""
+        live = list(compress(parts, self._highest > _NEGLIGIBLE))
+        imprecise = self.weights_stderr.max() > tolerance / 3
+        worst = max(part.error for part in live) if imprecise else np.inf
         return [p for p in live if p.error > worst / 3 or p.effective_draws < _ENOUGH_DRAWS]
 
     def _check(self, integrals: Mapping[Hashable, Integral], tolerance: float) -> None:
         for (name, part), weight in zip(integrals.items(), self._highest, strict=True):
-            if weight > 1e-3 and (part.effective_draws < 50 or part.error > 1):
+            if weight > _NEGLIGIBLE and (
+                part.effective_draws < _MIN_DRAWS or part.error > _MAX_ERROR
+            ):
                 raise ConvergenceError(
                     f"The evidence of candidate {name!r} cannot be trusted: its logarithm has an "
                     f"error of {part.error:.2g}. Its posterior is far from a few Gaussian modes. "

@@ -21,8 +21,8 @@ def _logistic(shape: tuple[int, int, int], generator: torch.Generator) -> Tensor
 
 def _log_density(z: Tensor, centre: Tensor, factor: Tensor) -> Tensor:
     """Return that of ``centre + factor @ logistic noise``, over that of a standard normal."""
-    own = torch.linalg.solve_triangular(factor.mT, z - centre, upper=True, left=False) / _SPREAD
-    logistic = -own.abs() - 2 * (-own.abs()).exp().log1p()
+    noise = torch.linalg.solve_triangular(factor.mT, z - centre, upper=True, left=False) / _SPREAD
+    logistic = -noise.abs() - 2 * (-noise.abs()).exp().log1p()
     volume = (_SPREAD * factor.diagonal(dim1=-2, dim2=-1)).log().sum(-1, keepdim=True)
     return logistic.sum(-1) - volume + (z.square() + math.log(2 * math.pi)).sum(-1) / 2
 
@@ -40,9 +40,8 @@ class RowProposals:
         if not len(self._wide):
             return self._centre[rows], self._wide.new_zeros(len(rows), 1)
         centre, factor, wide = self._centre[rows], self._factor[rows], points // _DEFENSIVE
-        near, far = (
-            _logistic((len(rows), n, len(self._wide)), generator) for n in (points - wide, wide)
-        )
+        near = _logistic((len(rows), points - wide, len(self._wide)), generator)
+        far = _logistic((len(rows), wide, len(self._wide)), generator)
         z = torch.cat([centre + near @ factor.mT, far], 1)
         return z, -torch.logaddexp(
             _log_density(z, centre, factor) + math.log(points - wide),
@@ -67,11 +66,9 @@ class MixtureProposal:
 
         centre, scale = cloud.mean(0), cloud.std(0) + 1e-12
         points = ((cloud - centre) / scale).numpy()
+        mixtures = [GaussianMixture(k, reg_covar=1e-5, random_state=0) for k in (1, 2, 4, 6)]
         with warnings.catch_warnings(action="ignore"):  # that fewer components would do
-            fits = [
-                GaussianMixture(k, reg_covar=1e-5, random_state=0).fit(points) for k in (1, 2, 4, 6)
-            ]
-        best = min(fits, key=lambda fitted: fitted.bic(points))
+            best = min(mixtures, key=lambda mixture: mixture.fit(points).bic(points))
         centres = centre + scale * torch.from_numpy(best.means_)
         factors = scale[:, None] * torch.linalg.cholesky(torch.from_numpy(best.covariances_))
         # In many dimensions, a proposal a little too wide in each wastes nearly all its draws.
@@ -83,11 +80,8 @@ class MixtureProposal:
     def draw(self, points: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """Return about this many points, and log weights that sum to about 1."""
         counts, dimensions = [math.ceil(s * points) for s in self._shares], len(self._factors[0])
-        z = torch.cat(
-            [
-                centre + _logistic((1, count, dimensions), generator)[0] @ factor.T
-                for count, centre, factor in zip(counts, self._centres, self._factors, strict=True)
-            ]
-        )
+        noise = [_logistic((1, count, dimensions), generator)[0] for count in counts]
+        parts = zip(noise, self._centres, self._factors, strict=True)
+        z = torch.cat([centre + part @ factor.T for part, centre, factor in parts])
         densities = _log_density(z, self._centres, self._factors)
         return z, -(densities + torch.tensor(counts).double().log()[:, None]).logsumexp(0)

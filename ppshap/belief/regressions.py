@@ -13,11 +13,11 @@ DOUBT = 3.0  # the log odds against each departure from a linear-Gaussian mechan
 
 # In log likelihood a row. Without it, a varying spread could mimic the reverse of a mechanism with
 # added noise, and hide its direction.
-_SPREAD_TOLL = 0.03
+_SPREAD_PENALTY = 0.03
 
 
 class Inputs(NamedTuple):
-    """What some parents offer a regression, as ``(columns, rows)``. The linear ones are centred."""
+    """Some parents' regressors, as ``(columns, rows)``. The linear ones are centred."""
 
     linear: np.ndarray
     curves: list[np.ndarray]
@@ -62,9 +62,9 @@ def bonus(y: np.ndarray, inputs: Inputs, step: float, shaped: bool, varying: boo
             fits.append(_Fit(residuals(design, y), step, count * cost))
         if varying:
             fits += _varying_fits(y, fits[-1], pool, cost)
-    best = max(gaussian_log_likelihood(left, own) - cost for left, own, cost in fits)
+    best = max(gaussian_log_likelihood(fit.left, fit.step) - fit.cost for fit in fits)
     if shaped:
-        kernel = max(kernel_log_likelihood(left, own) - cost for left, own, cost in fits)
+        kernel = max(kernel_log_likelihood(fit.left, fit.step) - fit.cost for fit in fits)
         best = max(best, kernel - DOUBT)
     return best - gaussian_log_likelihood(straight.left, step)
 
@@ -87,14 +87,14 @@ def class_gain(codes: np.ndarray, inputs: Inputs) -> float:
 def _varying_fits(y: np.ndarray, curved: _Fit, pool: Pool, cost: float) -> list[_Fit]:
     """Return a fit whose spread varies too, or none if it hardly does."""
     spread, _ = _spread(abs(curved.left) + curved.step / 4, pool, cost)
-    if np.log(spread).var() < _SPREAD_TOLL / 2:
+    if np.log(spread).var() < _SPREAD_PENALTY / 2:
         return []
     # Weighted least squares, with the curves chosen again.
     weighted = Pool(1 / spread[None], [pool.columns / spread])
     chosen = weighted.choose(y / spread, cost, 1 + pool.linear)
     left = spread * residuals(weighted.columns[chosen], y / spread)
     spread, count = _spread(abs(left) + curved.step / 4, pool, cost)
-    penalty = (count + len(chosen) - pool.linear) * cost + _SPREAD_TOLL * len(y)
+    penalty = (count + len(chosen) - pool.linear) * cost + _SPREAD_PENALTY * len(y)
     return [_Fit(left / spread, curved.step * (1 / spread).mean(), penalty)]
 
 

@@ -3,13 +3,10 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
 from ppshap.fitting.sample import Sample
-
-T = TypeVar("T")
 
 
 class Score(ABC):
@@ -50,10 +47,10 @@ class JointScore(Score):
     def _evidence(self, sets: list[list[int]]) -> Sequence[float]: ...
 
     def __call__(self, node: int, parents: Sequence[int]) -> np.ndarray:
-        known, families = self._known, [own | 1 << node for own in parents]
-        if new := [own for own in dict.fromkeys([*parents, *families]) if own not in known]:
+        known, families = self._known, [mask | 1 << node for mask in parents]
+        if new := [mask for mask in dict.fromkeys([*parents, *families]) if mask not in known]:
             known.update(zip(new, self._evidence(list(map(members, new))), strict=True))
-        return np.array([known[own] for own in families]) - [known[own] for own in parents]
+        return np.array([known[mask] for mask in families]) - [known[mask] for mask in parents]
 
 
 def members(mask: int) -> list[int]:

@@ -23,6 +23,7 @@ BATCHES = 16  # of independent draws; one for each chain
 _MOST_DRAWS = 2**18  # enough for the least tolerance, 0.001
 _SWEEPS = 10  # between checks
 _MISSED = 0.002  # the share of draws that may go to families only just listed
+_MIN_ROUNDS = 6  # of sweeps; fewer cannot show a drift
 
 
 class Belief(NamedTuple):
@@ -60,7 +61,7 @@ def _table(families: Families) -> tuple[np.ndarray, np.ndarray]:
 @cache
 def _all_dags(nodes: int) -> np.ndarray:
     """Return the parents in every DAG, ``(graphs, nodes)``."""
-    options = [[own for own in range(2**nodes) if not own >> node & 1] for node in range(nodes)]
+    options = [[mask for mask in range(2**nodes) if not mask >> node & 1] for node in range(nodes)]
     grid = np.meshgrid(*np.array(options, np.uint8), indexing="ij")
     left = np.full(grid[0].shape, 2**nodes - 1, np.uint8)
     for _ in range(nodes):  # peel off the roots
@@ -73,9 +74,9 @@ def _listed(families: Families, names: list[str]) -> Belief:
     positions, weights = _table(families)
     every = (np.arange(len(names)), _all_dags(len(names)))
     scores = weights[every].sum(1)
-    graphs, scores = (own[scores > IMPOSSIBLE / 2] for own in (positions[every], scores))
+    graphs, scores = (array[scores > IMPOSSIBLE / 2] for array in (positions[every], scores))
     if families.score.directs:
-        prior = np.ravel([families.prior(node, [own]) for node, own in families.listed])[graphs]
+        prior = np.ravel([families.prior(node, [mask]) for node, mask in families.listed])[graphs]
         listed, prior = _named(graphs, families, names), prior.sum(1)
         scores = prior + tied_evidence(listed, scores - prior, prior, families.score)
     order = np.argsort(-scores, kind="stable")
@@ -120,7 +121,7 @@ def by_chains(
             errors = _errors(np.stack(edges[start:]))
             if growing or (len(kept) % 3 == 0 and chains.rescue(np.hstack(kept[-2:]))):
                 kept, edges = kept[-1:], edges[-1:]
-            elif len(kept) >= 6 and errors.max() <= tolerance:
+            elif len(kept) >= _MIN_ROUNDS and errors.max() <= tolerance:
                 draws = shuffled(np.hstack(kept[start:]), families, seed)
                 return _counted(draws, families, names, "Gibbs sampling")
     worst = zip(*np.unravel_index(np.argsort(-errors, None)[:3], errors.shape), strict=True)
@@ -145,13 +146,15 @@ def _errors(edges: np.ndarray) -> np.ndarray:
 def _counted(draws: np.ndarray, families: Families, names: list[str], method: str) -> Belief:
     """Merge the equal graphs among ``(batches, draws, nodes)``, the commonest first."""
     graphs, which = np.unique(draws.reshape(-1, len(names)), axis=0, return_inverse=True)
-    counts = np.array([np.bincount(own, None, len(graphs)) for own in which.reshape(BATCHES, -1)])
+    counts = np.array(
+        [np.bincount(batch, None, len(graphs)) for batch in which.reshape(BATCHES, -1)]
+    )
     order = np.argsort(-counts.sum(0), kind="stable")
     return Belief(_named(graphs[order], families, names), counts[:, order] / draws.shape[1], method)
 
 
 def _named(graphs: np.ndarray, families: Families, names: list[str]) -> GraphList:
     used, rows = np.unique(graphs, return_inverse=True)
-    own = [families.listed[position] for position in used]
-    named = [(names[node], frozenset(names[p] for p in members(parents))) for node, parents in own]
+    kept = [families.listed[position] for position in used]
+    named = [(names[node], frozenset(names[p] for p in members(parents))) for node, parents in kept]
     return GraphList(named, ones_at(list(rows.reshape(graphs.shape)), len(used)))

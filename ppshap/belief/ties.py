@@ -30,10 +30,8 @@ def _turnable(score: Score) -> Turnable:
 
     @cache
     def tie(a: int, b: int, shared: int) -> bool:
-        forward, backward = (
-            score(effect, [shared | 1 << cause, shared]) @ [1, -1]
-            for cause, effect in ((a, b), (b, a))
-        )
+        forward = score(b, [shared | 1 << a, shared]) @ [1, -1]
+        backward = score(a, [shared | 1 << b, shared]) @ [1, -1]
         return abs(forward - backward) < score.resolution(a, b)
 
     def turnable(cause: int, effect: int, graph: Graph) -> bool:
@@ -54,17 +52,17 @@ def tied_evidence(
     """Return the evidence, with graphs that tie at their mean under the prior."""
     if not score.directs:
         return log_evidence
-    families = [(score.position[node], score.mask(own)) for node, own in graphs.families]
+    families = [(score.position[node], score.mask(names)) for node, names in graphs.families]
     # Equivalent graphs have the same sum of any function of each family, less that of its parents.
-    marks = [_mark(own | 1 << node) - _mark(own) for node, own in families]
+    marks = [_mark(mask | 1 << node) - _mark(mask) for node, mask in families]
     classes, turnable = graphs.members @ np.array(marks), _turnable(score)
     tied, weights = log_evidence.copy(), log_evidence + log_prior
     weighty = np.isin(classes, classes[weights > weights.max() - _NEGLIGIBLE])
     (kept,) = (weighty & np.isfinite(log_prior)).nonzero()
     for positions in positions_by(classes.__getitem__, kept):
         listed = [sorted(families[j] for j in graphs.positions(i)) for i in kept[positions]]
-        labels = _labels([tuple(own for _, own in graph) for graph in listed], turnable)
-        for group in (kept[positions][own] for own in positions_by(tuple, labels)):
+        labels = _labels([tuple(mask for _, mask in graph) for graph in listed], turnable)
+        for group in (kept[positions][alike] for alike in positions_by(tuple, labels)):
             total, prior = np.logaddexp.reduce([weights[group], log_prior[group]], 1)
             tied[group] = total - prior
     return tied
@@ -78,15 +76,15 @@ def _labels(graphs: list[Graph], turnable: Turnable) -> list[list[int]]:
     """Label equivalent graphs alike if ties join them, turning only edges that they differ on."""
     anywhere = [reduce(or_, parents) for parents in zip(*graphs, strict=True)]
     differing = nx.DiGraph(
-        (a, b) for b, own in enumerate(anywhere) for a in members(own) if anywhere[a] >> b & 1
+        (a, b) for b, mask in enumerate(anywhere) for a in members(mask) if anywhere[a] >> b & 1
     )
     labels: list[list[int]] = [[] for _ in graphs]
     # Parts that share no node turn independently, so their combinations need not be visited.
     for part in nx.weakly_connected_components(differing):
-        variants = [tuple(own * (i in part) for i, own in enumerate(graph)) for graph in graphs]
+        variants = [tuple(mask * (i in part) for i, mask in enumerate(graph)) for graph in graphs]
         joined = _joined(variants, list(differing.edges(part)), turnable)
-        for own, label in zip(labels, joined, strict=True):
-            own.append(label)
+        for so_far, label in zip(labels, joined, strict=True):
+            so_far.append(label)
     return labels
 
 
@@ -116,8 +114,8 @@ def shuffled(draws: np.ndarray, families: Families, seed: int) -> np.ndarray:
     turnable, uniform = _turnable(families.score), random.Random(seed).random
     walked: list[Family] = []
     for draw in draws.reshape(-1, draws.shape[-1]).tolist():
-        graph = tuple(families.listed[own][1] for own in draw)
-        edges = [(cause, effect) for effect, own in enumerate(graph) for cause in members(own)]
+        graph = tuple(families.listed[family][1] for family in draw)
+        edges = [(cause, effect) for effect, mask in enumerate(graph) for cause in members(mask)]
         for _ in range(_SWEEPS * any(turnable(*edge, graph) for edge in edges)):
             for i, (cause, effect) in enumerate(edges):
                 if turnable(cause, effect, graph) and uniform() < families.turning(cause, effect):

@@ -1,7 +1,7 @@
 """Holding candidate programs against a table."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any
+from functools import partial
 
 import pandas as pd
 
@@ -10,7 +10,8 @@ from ppshap.belief.programs import ProgramPosterior
 from ppshap.distributions import families
 from ppshap.errors import SlowModelWarning, check_complete, check_known, check_unique, listing, warn
 from ppshap.models.candidates import Candidates, DrawnCandidates, for_each
-from ppshap.models.model import Model
+from ppshap.models.model import Candidate, Model
+from ppshap.programs.handlers import Statement
 from ppshap.programs.isolation import isolated
 from ppshap.programs.likelihood import Likelihood
 from ppshap.programs.simulator import Simulator
@@ -37,7 +38,7 @@ def weigh_programs(
     named = dict(zip(prior.names, prior.models, strict=True))
     with isolated(seed):
         sites = for_each(named, lambda model: Model.of(model, {}, {}).simulator.statements)
-        anywhere = {name: site for own in sites.values() for name, site in own.items()}
+        anywhere = {name: site for found in sites.values() for name, site in found.items()}
         for names, role in ((parameters, "parameter"), (hidden, "hidden site")):
             for name in names:
                 check_known(name, anywhere, role, "a site of any candidate")
@@ -50,35 +51,32 @@ def weigh_programs(
         check_complete(table, "row")
         spare = [str(label) for label in data if str(label) not in anywhere]
 
-        def likelihood(model: Any) -> Likelihood:
+        def likelihood(model: Candidate) -> Likelihood:
             simulator = Simulator(model, dict.fromkeys(map(str, table.columns), "column"), {})
             simulator.hold(numbers(encoded(table, Model.of(model, {}, {}).columns)), table.index)
-            own = Likelihood(
-                simulator, [name for name in parameters if name in simulator.statements]
-            )
-            if spare and (undeclared := [name for name in own.hidden_sites if name not in hidden]):
+            result = Likelihood(simulator, [p for p in parameters if p in simulator.statements])
+            if spare and (undeclared := [n for n in result.hidden_sites if n not in hidden]):
                 raise ValueError(
                     f"The site {listing(undeclared)} has no column, and the column "
                     f"{listing(spare)} has no site. Correct the name, drop the column, or list the "
                     "site as hidden."
                 )
-            return own
+            return result
 
         likelihoods = for_each(named, likelihood)
         _check_same_measure(sites, list(map(str, table.columns)))
-        for label, own in likelihoods.items():
-            if own.obstacle:
-                warn(
-                    f"Candidate {label!r} runs one draw at a time. {own.obstacle}", SlowModelWarning
-                )
-        return ProgramPosterior(
-            prior, for_each(likelihoods, lambda own: Integral(own, seed)), tolerance
-        )
+        for label in likelihoods:
+            if obstacle := likelihoods[label].obstacle:
+                warn(f"Candidate {label!r} runs one draw at a time. {obstacle}", SlowModelWarning)
+        integrals = for_each(likelihoods, partial(Integral, seed=seed))
+        return ProgramPosterior(prior, integrals, tolerance)
 
 
-def _check_same_measure(sites: Mapping[Hashable, Any], columns: list[str]) -> None:
+def _check_same_measure(
+    sites: Mapping[Hashable, Mapping[str, Statement]], columns: list[str]
+) -> None:
     for column in columns:
-        discrete = [name for name, own in sites.items() if families.has_mass(own[column].density)]
+        discrete = [name for name in sites if families.has_mass(sites[name][column].density)]
         if 0 < len(discrete) < len(sites):
             raise ValueError(
                 f"{column!r} has probabilities in candidate {listing(discrete)} and a density in "

@@ -8,7 +8,6 @@ rescaled. Holding a parent moves ``m`` and not ``z``, which takes the confoundin
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,12 +18,15 @@ from ppshap.fitting.correlated import shared_noise
 from ppshap.fitting.fitter import Fitter
 from ppshap.fitting.learners import Task
 from ppshap.graphs.equivalence import Parents
+from ppshap.models.confounded import Confounded, Score
 from ppshap.models.distributions import score_range
-from ppshap.models.driven import Driven, Score
 from ppshap.models.mechanisms import STANDARD_NORMAL, Mechanism, Network, Values
 from ppshap.tapes.precision import working_precision
 
 Mix = dict[Score, float]  # a weighted sum
+_MAX_SCORE = 6  # stands for an infinite end of a range of scores
+_NARROW = 1e-2  # a narrower range counts as a point, since its moments would be all rounding
+_MIN_CHANCE, _MIN_VARIANCE = 1e-12, 1e-6  # both are divided by
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +45,10 @@ class _Observed:
         low, high = score_range(self.mechanism.distribution(values), values[self.node].double())
         if low is high:
             return low, torch.zeros(())
-        a, b = (end.clamp(-6, 6) for end in (low, high))
+        a, b = (end.clamp(-_MAX_SCORE, _MAX_SCORE) for end in (low, high))
         at_a, at_b = ((-(end * end) / 2).exp() / math.sqrt(2 * math.pi) for end in (a, b))
-        chance = (normal_cdf(b) - normal_cdf(a)).clamp(min=1e-12)
-        mean, wide = (at_a - at_b) / chance, b - a > 1e-2
+        chance = (normal_cdf(b) - normal_cdf(a)).clamp(min=_MIN_CHANCE)
+        mean, wide = (at_a - at_b) / chance, b - a > _NARROW
         variance = 1 + (a * at_a - b * at_b) / chance - mean * mean
         return torch.where(wide, mean, (a + b) / 2), torch.where(wide, variance.clamp(0, 1), 0.0)
 
@@ -72,35 +74,26 @@ class _Unconfounded:
 
     Attributes:
         variance: That of ``z - m``, on average.
-        blurs: For each discrete parent's score, its average variance, which the row's own replaces.
+        averages: The mean variance of each discrete parent's score, which the row's replaces.
     """
 
     sources: Mapping[str, float]
     revealed: Mix
     variance: float
-    blurs: Mapping[_Observed, float]
+    averages: Mapping[_Observed, float]
 
     @property
     def parents(self) -> tuple[str, ...]:
         return (*self.sources, *(name for term in self.revealed for name in term.parents))
 
     def __call__(self, values: Values) -> Tensor:
-        score = sum(
-            (weight * values[name] for name, weight in self.sources.items()), torch.zeros(())
-        )
+        score = sum(weight * values[name] for name, weight in self.sources.items())
         variance = torch.tensor(self.variance)
         for term, weight in self.revealed.items():
             score = score - weight * term(values)
-        for own, average in self.blurs.items():
-            variance = variance + self.revealed[own] ** 2 * (own.moments(values)[1] - average)
-        return score / variance.clamp(min=1e-6).sqrt()
-
-
-class Coupled(NamedTuple):
-    """Mechanisms, and a chi-squared measure of how far the data are from what they imply."""
-
-    mechanisms: dict[str, Mechanism]
-    misfit: float
+        for term, average in self.averages.items():
+            variance = variance + self.revealed[term] ** 2 * (term.moments(values)[1] - average)
+        return score / variance.clamp(min=_MIN_VARIANCE).sqrt()
 
 
 class Copula:
@@ -112,16 +105,17 @@ class Copula:
 
     def __init__(self, parents: Parents, fitter: Fitter) -> None:
         self._parents, self._fitter, self._sample = parents, fitter, fitter.sample
-        self._observed = [_Observed(n, fitter.mechanism(n, own)) for n, own in parents.items()]
+        self._observed = [_Observed(n, fitter.mechanism(n, parents[n])) for n in parents]
         self._regressions: dict[tuple[Score, str], Score] = {}
         self._columns: dict[Score, Tensor] = {}
 
     @working_precision()
-    def given(self, correlation: np.ndarray) -> Coupled:
+    def given(self, correlation: np.ndarray) -> tuple[dict[str, Mechanism], float]:
+        """Return mechanisms, and a chi-squared measure of how far the data are from them."""
         sources = [shared_noise(node) for node in self._parents]
         mechanisms: dict[str, Mechanism] = dict.fromkeys(sources, STANDARD_NORMAL)
         factor, noises, misfit = np.linalg.cholesky(correlation).tolist(), list[Mix](), 0.0
-        for i, own in enumerate(self._observed):
+        for i, (node, observed) in enumerate(zip(self._parents, self._observed, strict=True)):
             # What the earlier nodes tell of this one's noise, and what its parents tell of that.
             told, revealed = Mix(), Mix()
             slopes = np.linalg.solve(correlation[:i, :i], correlation[i, :i]).tolist()
@@ -129,24 +123,22 @@ class Copula:
                 for term, share in noise.items() if weight else ():
                     told[term] = told.get(term, 0.0) + weight * share
             for term, weight in told.items():
-                if seen := self._as_parents_see(term, own.node):
+                if seen := self._as_parents_see(term, node):
                     revealed[seen] = weight
             m = self._total(revealed)
             variance = max(1 - float(m.square().mean()), factor[i][i] ** 2)
-            misfit += self._misfit(self._column(own), self._total(told) - m, variance)
+            misfit += self._misfit(self._column(observed), self._total(told) - m, variance)
             shares = dict(zip(sources[: i + 1], factor[i], strict=False))
-            driver = _Unconfounded(shares, revealed, variance, self._blurs(own, revealed))
-            mechanisms[own.node] = Driven(own.mechanism, driver)
-            noises.append(revealed | {own: variance**0.5})
-        return Coupled(mechanisms, misfit)
+            noise_score = _Unconfounded(shares, revealed, variance, self._averages(node, revealed))
+            mechanisms[node] = Confounded(observed.mechanism, noise_score)
+            noises.append(revealed | {observed: variance**0.5})
+        return mechanisms, misfit
 
-    def _blurs(self, own: _Observed, revealed: Mix) -> dict[_Observed, float]:
+    def _averages(self, node: str, revealed: Mix) -> dict[_Observed, float]:
         """Additive noise has one spread, but a class's chance depends on the spread in its row."""
         columns, values = self._sample.columns, self._sample.values
         terms = [t for t in revealed if isinstance(t, _Observed) and columns[t.node].is_discrete]
-        return {
-            t: float(t.moments(values)[1].mean()) for t in terms if columns[own.node].is_discrete
-        }
+        return {t: float(t.moments(values)[1].mean()) for t in terms if columns[node].is_discrete}
 
     @staticmethod
     def _misfit(score: Tensor, unrevealed: Tensor, variance: float) -> float:

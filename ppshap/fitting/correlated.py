@@ -6,7 +6,7 @@ are free need a search.
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
@@ -16,6 +16,12 @@ from ppshap.fitting.sample import Moments
 from ppshap.models.mechanisms import STANDARD_NORMAL, Equation
 
 _SEARCHES = 8
+_NEWTON_STEPS, _NEWTON_TOLERANCE = 200, 1e-16  # it converges quadratically, so to rounding
+_AIM, _FLAT = 1e-8, 1e-6  # the gradient that a search aims for, and one that counts as a maximum
+_COLLINEAR, _SINGULAR = 1e-12, 1e-10  # least eigenvalues, of the columns and of the noises
+_BARRIER = 1e6  # a loss above that of any correlation matrix
+
+Entries = tuple[np.ndarray, ...]  # rows and columns of a matrix
 
 
 class Solution(NamedTuple):
@@ -33,15 +39,15 @@ class Solution(NamedTuple):
 
 class CorrelatedSystem:
     def __init__(self, parents: Mapping[str, frozenset[str]], moments: Moments) -> None:
-        self._parents, self._moments = {n: sorted(own) for n, own in parents.items()}, moments
+        self._parents, self._moments = {n: sorted(parents[n]) for n in parents}, moments
         self.nodes, count = list(parents), len(parents)
-        names = [*self.nodes, *(name for own in self._parents.values() for name in own)]
+        names = [*self.nodes, *(name for node in parents for name in self._parents[node])]
         self._columns = [moments.position[name] for name in names]
         owners = np.repeat(np.arange(count), list(map(len, parents.values())))
         self._owners = np.append(np.arange(count), owners)
         self._gram = moments.correlation[np.ix_(self._columns, self._columns)]
         distinct = sorted(set(self._columns))
-        if np.linalg.eigvalsh(moments.correlation[np.ix_(distinct, distinct)])[0] < 1e-12:
+        if np.linalg.eigvalsh(moments.correlation[np.ix_(distinct, distinct)])[0] < _COLLINEAR:
             raise ValueError(
                 f"One of {listing(dict.fromkeys(names))} is constant, or determined by the others, "
                 "so the noises that a hidden cause would join cannot be told apart."
@@ -53,11 +59,11 @@ class CorrelatedSystem:
         slopes = -np.linalg.solve(form[count:, count:], form[count:, :count])
         reduced = form[:count, :count] + form[:count, count:] @ slopes
         precisions = reduced.diagonal() ** -0.5
-        for _ in range(200):
+        for _ in range(_NEWTON_STEPS):
             gradient = 1 / precisions - reduced @ precisions
             step = np.linalg.solve(reduced + np.diag(precisions**-2), gradient)
             precisions = precisions + step / (1 + (size := abs(step @ gradient)) ** 0.5)
-            if size < 1e-16:
+            if size < _NEWTON_TOLERANCE:
                 break
         loadings = np.append(precisions, slopes @ precisions)[:, None] * np.eye(count)[owners]
         volume = np.linalg.slogdet(correlation)[1] / 2
@@ -73,11 +79,10 @@ class CorrelatedSystem:
             # Steps are in units of the room that the matrix has left, which is measured afresh.
             inverse = np.linalg.inv(correlation).diagonal()
             units = (inverse[at[0]] * inverse[at[1]]) ** -0.5 / 2
-            found = optimize.minimize(
-                self._loss, 0 * units, (correlation, at, units), jac=True, tol=1e-8
-            )
+            arguments = correlation, at, units
+            found = optimize.minimize(self._loss, 0 * units, arguments, jac=True, tol=_AIM)
             correlation = _moved(correlation, at, found.x * units)
-            if abs(found.jac).max() < 1e-6:
+            if abs(found.jac).max() < _FLAT:
                 return self.given(correlation)
         raise ConvergenceError(
             f"The likelihood of {listing(self.nodes)} has no clear maximum with their hidden "
@@ -85,10 +90,10 @@ class CorrelatedSystem:
         )
 
     def _loss(
-        self, steps: np.ndarray, start: np.ndarray, at: Any, units: np.ndarray
+        self, steps: np.ndarray, start: np.ndarray, at: Entries, units: np.ndarray
     ) -> tuple[float, np.ndarray]:
-        if np.linalg.eigvalsh(correlation := _moved(start, at, steps * units))[0] < 1e-10:
-            return 1e6 * (1 + steps @ steps), 2e6 * steps  # no correlation matrix: turn back
+        if np.linalg.eigvalsh(correlation := _moved(start, at, steps * units))[0] < _SINGULAR:
+            return _BARRIER * (1 + steps @ steps), 2 * _BARRIER * steps  # turn back
         solution, inverse = self.given(correlation), np.linalg.inv(correlation)
         seen = solution.loadings.T @ self._gram @ solution.loadings
         return -solution.log_likelihood, (inverse - inverse @ seen @ inverse)[at] * units
@@ -103,10 +108,10 @@ class CorrelatedSystem:
         equations = dict.fromkeys(sources, STANDARD_NORMAL)
         means, stds = self._moments.means[self._columns], self._moments.stds[self._columns]
         for i, (node, parents) in enumerate(self._parents.items()):
-            own = self._owners == i
-            precision, *others = (solution.loadings[:, i] / stds)[own]
+            terms = self._owners == i
+            precision, *others = (solution.loadings[:, i] / stds)[terms]
             weights = -np.array(others) / precision
-            intercept = means[i] - weights @ means[own][1:]
+            intercept = means[i] - weights @ means[terms][1:]
             equations[node] = Equation(
                 (*parents, *sources[: i + 1]),
                 (*weights.tolist(), *(shared[i, : i + 1] / precision).tolist()),
@@ -116,7 +121,7 @@ class CorrelatedSystem:
         return equations
 
 
-def _moved(matrix: np.ndarray, at: Any, steps: np.ndarray) -> np.ndarray:
+def _moved(matrix: np.ndarray, at: Entries, steps: np.ndarray) -> np.ndarray:
     half = np.zeros_like(matrix)
     half[at] = steps
     return matrix + half + half.T

@@ -30,7 +30,7 @@ class _Exclusions:
     """Which binary columns are never 1 together, and whether chance could explain that."""
 
     def __init__(self, sample: Sample) -> None:
-        self.names = [n for n, own in sample.columns.items() if own.kind == "binary"]
+        self.names = [name for name, column in sample.columns.items() if column.kind == "binary"]
         self.rows = len(sample)
         hot = np.reshape([sample.values[name].numpy() for name in self.names], (-1, self.rows))
         self.counts = hot.sum(1)
@@ -59,14 +59,12 @@ class _Exclusions:
                     members.append(other)
                     apart = apart & self.apart[other]
             candidates.append(self._beyond_chance(members))
-        found: list[list[int]] = []
-        for members in sorted(candidates, key=lambda own: -self.counts[own].sum()):
-            if members and all(set(members).isdisjoint(own) for own in found):
-                found.append(members)
-        return [
-            OneHot(tuple(self.names[i] for i in sorted(own)), self._is_complete(own))
-            for own in found
-        ]
+        found: list[OneHot] = []
+        for members in sorted(candidates, key=lambda members: -self.counts[members].sum()):
+            names = tuple(self.names[i] for i in sorted(members))
+            if names and all(set(names).isdisjoint(other.names) for other in found):
+                found.append(OneHot(names, self._is_complete(members)))
+        return found
 
     def _is_complete(self, members: list[int]) -> bool:
         return bool(self.counts[members].sum() == self.rows)
@@ -83,12 +81,10 @@ class _Exclusions:
 
 def with_one_hots(sample: Sample) -> Sample:
     """Return the sample with its dummies marked."""
-    marked = {
-        name: replace(sample.columns[name], one_hot=own)
-        for own in _Exclusions(sample).one_hots()
-        for name in own.names
-    }
-    return replace(sample, columns={**sample.columns, **marked})
+    columns = dict(sample.columns)
+    for one_hot in _Exclusions(sample).one_hots():
+        columns |= {name: replace(columns[name], one_hot=one_hot) for name in one_hot.names}
+    return replace(sample, columns=columns)
 
 
 def category_name(one_hot: OneHot) -> str:
@@ -98,11 +94,12 @@ def category_name(one_hot: OneHot) -> str:
 def with_categories(sample: Sample) -> Sample:
     """Return the sample with a column for each category. A level that was dropped is the last."""
     columns, values = dict(sample.columns), dict(sample.values)
-    for own in sample.one_hots:
-        name, levels = category_name(own), pd.RangeIndex(len(own.names) + (not own.complete))
+    for one_hot in sample.one_hots:
+        name, names = category_name(one_hot), one_hot.names
+        levels = pd.RangeIndex(len(names) + (not one_hot.complete))
         columns[name] = Column(name, levels.dtype, "categorical", levels)
         none = torch.full((len(sample),), 0.5, dtype=torch.float64)
-        values[name] = torch.stack([*(values[n] for n in own.names), none]).argmax(0).double()
+        values[name] = torch.stack([*(values[n] for n in names), none]).argmax(0).double()
     return Sample(columns, values, sample.origins)
 
 
@@ -122,8 +119,8 @@ class Dummies:
 
     def joined(self, graph: Parents) -> Parents:
         """Return the DAG with an edge between every two dummies of a category."""
-        for own in self._sample.one_hots:
-            graph = self._join(graph, own)
+        for one_hot in self._sample.one_hots:
+            graph = self._join(graph, one_hot)
         for a, b in self._pairs:
             if a in graph and b in graph and not _adjacent(graph, a, b):
                 raise ValueError(

@@ -1,9 +1,9 @@
 """From graphs to models, fitting each (node, parents) pair once."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from copy import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -28,6 +28,10 @@ from ppshap.noise import seeded_generator
 from ppshap.tapes.precision import working_precision
 
 _KEPT_CELLS = 2**25  # in all the resamples that are kept
+_MAX_REDRAWS = 100  # a resample that has lost all of a rare value cannot be fitted
+_EM_STEPS, _EM_AVERAGED = 24, 8  # averaging the last few evens out their noise
+_MAX_SCORE = 4  # stands for an infinite end of a range of scores
+_COLLINEAR, _CONSTANT = 1e-12, 1e-9  # a variance and a deviation that are only rounding
 
 
 class Fitter:
@@ -54,10 +58,7 @@ class Fitter:
         if graph.keys() - columns.keys():
             fit = partial(self.mechanism, resample=resample)
             return LatentFit(graph, self._sample(resample), fit, self.only_linear).model()
-        mechanisms = {
-            node: self.mechanism(node, parents, resample) for node, parents in graph.items()
-        }
-        return assembled(mechanisms, columns)
+        return assembled({n: self.mechanism(n, graph[n], resample) for n in graph}, columns)
 
     def mechanism(self, node: str, parents: frozenset[str], resample: int = 0) -> Mechanism:
         if (key := (node, parents, resample)) not in self._mechanisms:
@@ -72,7 +73,7 @@ class Fitter:
                 self._learners[node, parents] = self._choose(node, parents)
             learner, score = self._learners[node, parents]
             mechanism = learner(self._sample(resample))
-        return mechanism if score is None else mechanism.scored(score)
+        return mechanism if score is None else replace(mechanism, score=score)
 
     def _dummy(
         self, one_hot: OneHot, node: str, parents: frozenset[str], resample: int
@@ -91,7 +92,7 @@ class Fitter:
     def _sample(self, resample: int) -> Sample:
         if resample not in self._samples:
             whole, generator = self.sample, seeded_generator(self._seed, "bootstrap", resample)
-            for _ in range(100):  # one that has lost all of a rare value cannot be fitted
+            for _ in range(_MAX_REDRAWS):
                 drawn = whole.take(torch.randint(len(whole), (len(whole),), generator=generator))
                 if drawn.varying == whole.varying:
                     break
@@ -114,36 +115,27 @@ class Fitter:
         return select(task, sample, self.only_linear)
 
     def _components(self, graph: ChainGraph, resample: int) -> list[Component]:
-        components, earlier = [], frozenset[str]()
+        components, earlier, sample = [], frozenset[str](), self._sample(resample)
         for members, confounded in zip(graph.components, graph.confounded, strict=True):
-            mechanisms: Mapping[str, Mechanism]
-            mechanisms = {node: self.mechanism(node, earlier, resample) for node in members}
+            fitted = {node: self.mechanism(node, earlier, resample) for node in members}
             with working_precision():
-                mechanisms = _with_ordered_levels(mechanisms, self._sample(resample))
-                correlation = self._correlation(mechanisms, self._sample(resample))
-            components.append(Component(mechanisms, correlation, confounded))
+                ordered = _with_ordered_levels(fitted, sample)
+                components.append(
+                    Component(ordered, self._correlation(ordered, sample), confounded)
+                )
             earlier = earlier.union(members)
         return components
 
     def _correlation(self, mechanisms: Mapping[str, Mechanism], sample: Sample) -> Tensor:
         """Return the copula's correlation, by stochastic EM if some members are discrete."""
-        identity = torch.eye(len(mechanisms))
-        generator = seeded_generator(self._seed, list(mechanisms))
+        history, values = [torch.eye(len(mechanisms))], sample.values
         if len(mechanisms) == 1:
-            return identity
-        ranges = [
-            score_range(own.distribution(sample.values), sample.values[n])
-            for n, own in mechanisms.items()
-        ]
+            return history[0]
+        ranges = [score_range(mechanisms[n].distribution(values), values[n]) for n in mechanisms]
         low, high = (torch.stack(ends, 1) for ends in zip(*ranges, strict=True))
-        history = [identity]
-        for _ in range(24 if (low < high).any() else 1):
-            scores = draw_within(
-                history[-1].inverse(),
-                low,
-                high,
-                lambda _: torch.rand(low.shape, generator=generator),
-            )
+        uniform = partial(torch.rand, generator=seeded_generator(self._seed, list(mechanisms)))
+        for _ in range(_EM_STEPS if (low < high).any() else 1):
+            scores = draw_within(history[-1].inverse(), low, high, lambda _: uniform(low.shape))
             correlation = scores.T.corrcoef().nan_to_num().fill_diagonal_(1)
             if determined(correlation) is not None:
                 raise ValueError(
@@ -151,7 +143,7 @@ class Fitter:
                     "the component has no density. Remove that column."
                 )
             history.append(correlation)
-        return torch.stack(history[1:][-8:]).mean(0)
+        return torch.stack(history[1:][-_EM_AVERAGED:]).mean(0)
 
 
 def _with_ordered_levels(
@@ -165,17 +157,22 @@ def _with_ordered_levels(
     def residuals(node: str) -> Tensor:
         d, value = mechanisms[node].distribution(sample.values), sample.values[node]
         if sample.columns[node].kind == "categorical":
-            return sample.columns[node].inputs(value, curved=False) - d.probs
-        return torch.stack(score_range(d, value), 1).clamp(-4, 4).mean(1, keepdim=True)
+            return sample.columns[node].inputs(value, curved=False) - cast(Numbered, d).probs
+        return (
+            torch.stack(score_range(d, value), 1)
+            .clamp(-_MAX_SCORE, _MAX_SCORE)
+            .mean(1, keepdim=True)
+        )
 
     ordered = dict(mechanisms)
-    for node, own in mechanisms.items():
-        if sample.columns[node].output_shape and isinstance(own, Learned) and len(mechanisms) > 1:
+    for node, fitted in mechanisms.items():
+        column = sample.columns[node]
+        if column.output_shape and isinstance(fitted, Learned) and len(mechanisms) > 1:
             others = torch.cat([residuals(other) for other in mechanisms if other != node], 1)
-            counts = sample.columns[node].inputs(sample.values[node], curved=False).sum(0) + 1
+            counts = column.inputs(sample.values[node], curved=False).sum(0) + 1
             weighted = residuals(node).T @ others / counts.sqrt()[:, None]
             order = (torch.linalg.svd(weighted).U[:, 0] / counts.sqrt()).argsort()
-            ordered[node] = replace(own, family=partial(_in_order, order=order))
+            ordered[node] = replace(fitted, family=partial(_in_order, order=order))
     return ordered
 
 
@@ -191,10 +188,9 @@ def _check_identified(task: Task, sample: Sample) -> None:
     blocks = [block - block.mean(0) for block in blocks]
     for i, (parent, block) in enumerate(zip(task.parents, blocks, strict=True)):
         others = torch.cat([block[:, :0], *blocks[:i], *blocks[i + 1 :]], 1)
-        inverse = torch.linalg.pinv(others.T @ others, rtol=1e-12, hermitian=True)
+        inverse = torch.linalg.pinv(others.T @ others, rtol=_COLLINEAR, hermitian=True)
         slopes = inverse @ (others.T @ block)
-        if (block - others @ slopes).square().sum() <= 1e-12 * len(sample):
+        if (block - others @ slopes).square().sum() <= _COLLINEAR * len(sample):
             rest = [other.name for other in task.parents if other is not parent]
-            raise redundant_parent(
-                task.node.name, parent.name, rest if block.abs().max() > 1e-9 else []
-            )
+            varies = block.abs().max() > _CONSTANT
+            raise redundant_parent(task.node.name, parent.name, rest if varies else [])

@@ -1,12 +1,13 @@
 """Models of graphs with hidden nodes, one district of the measured nodes at a time.
 
-A linear district has correlated noise. Any other follows Tian's formula: each node is fitted on
-its pillow, and sees the others in its district as they would have been without an intervention.
-Their residuals come from one row of the table, which keeps whatever dependence is left.
+A linear district has correlated noise. Any other follows Tian's formula: each node is fitted on its
+Markov blanket among earlier nodes, and sees the others in its district as they would have been
+without an intervention. Their residuals come from one row of the table, which keeps whatever
+dependence is left.
 """
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import networkx as nx
@@ -20,8 +21,8 @@ from ppshap.graphs.acyclic import with_ancestors
 from ppshap.graphs.equivalence import Parents, as_dag
 from ppshap.graphs.identification import tied_to_effect
 from ppshap.graphs.projection import Projection
+from ppshap.models.confounded import Confounded, RowScore, residual
 from ppshap.models.distributions import score_range
-from ppshap.models.driven import Driven, RowScore, residual
 from ppshap.models.linear import assembled
 from ppshap.models.mechanisms import STANDARD_NORMAL, Equation, Mechanism
 from ppshap.models.structural import StructuralModel, natural
@@ -73,14 +74,9 @@ class LatentFit:
 
     def for_observations(self) -> StructuralModel:
         """Return a model of the same distribution, in which every node has a density."""
-        graph = Projection.of(self.graph, self.sample.columns)
-        mechanisms = {
-            node: self._mechanism(node, pillow) for node, pillow in graph.pillows().items()
-        }
+        blankets = Projection.of(self.graph, self.sample.columns).pillows()
+        mechanisms = {node: self._mechanism(node, blanket) for node, blanket in blankets.items()}
         return assembled(mechanisms, self.sample.columns, self)
-
-    def with_given(self, given: Mapping[str, Mechanism]) -> LatentFit:
-        return replace(self, given=given)
 
     def assembled(self, mechanisms: Mapping[str, Mechanism]) -> StructuralModel:
         return assembled({**mechanisms, **self.given}, self.sample.columns, self)
@@ -90,14 +86,14 @@ class LatentFit:
 
         A two-valued node can lend its noise to later nodes, but has no equation to take in theirs.
         """
-        two_valued, pillows = self._two_valued(nodes), graph.pillows()
+        two_valued, blankets = self._two_valued(nodes), graph.pillows()
         early = set(with_ancestors(graph.directed, two_valued))
         order = sorted((n for n in graph.order if n in nodes), key=lambda node: node not in early)
         for i, node in enumerate(order):
             if node in two_valued:
                 if any(graph.confounded.has_edge(node, earlier) for earlier in order[:i]):
                     return None
-            elif not isinstance(self.fit(node, pillows[node]), Equation):
+            elif not isinstance(self.fit(node, blankets[node]), Equation):
                 return None
         parents = {node: self.sample.distinct(graph.parents(node)) for node in order}
         return CorrelatedSystem(parents, self.moments or self.sample.moments)
@@ -110,13 +106,13 @@ class LatentFit:
         equations = system.equations(solution, two_valued)
         mechanisms = dict[str, Mechanism](equations)
         for node in two_valued:
-            own = self._mechanism(node, self.projection.parents(node))
+            fitted = self._mechanism(node, self.projection.parents(node))
             with working_precision():
-                variance = float((values[node] - own.distribution(values).mean).var())
+                variance = float((values[node] - fitted.distribution(values).mean).var())
             # So scaled, the residual covaries with the node as its noise in the equation does.
             weight = equations[node].weights[-1] / variance
-            mechanisms[shared_noise(node)] = residual(natural(node), own, weight)
-            mechanisms[natural(node)], mechanisms[node] = own, _copy_of(natural(node))
+            mechanisms[shared_noise(node)] = residual(natural(node), fitted, weight)
+            mechanisms[natural(node)], mechanisms[node] = fitted, _copy_of(natural(node))
         return mechanisms
 
     def _two_valued(self, nodes: Collection[str]) -> list[str]:
@@ -128,12 +124,12 @@ class LatentFit:
     def _mechanisms(
         self, graph: Projection, features: Collection[str] = (), site: str | None = None
     ) -> dict[str, Mechanism]:
-        mechanisms, pillows = dict[str, Mechanism](), graph.pillows()
+        mechanisms, blankets = dict[str, Mechanism](), graph.pillows()
         for district in graph.districts:
             if district[0] in self.given:
                 continue
             if len(district) == 1:
-                mechanisms[district[0]] = self._mechanism(district[0], pillows[district[0]])
+                mechanisms[district[0]] = self._mechanism(district[0], blankets[district[0]])
             elif system := self.linear_system(graph, district):
                 solution = system.best(list(graph.confounded.edges(district)))
                 mechanisms |= self.linear_mechanisms(system, solution)
@@ -145,22 +141,22 @@ class LatentFit:
                     "classes is confounded with its causes; or leave it out."
                 )
             else:
-                mechanisms |= self._by_formula({node: pillows[node] for node in district}, site)
+                mechanisms |= self._by_formula({node: blankets[node] for node in district}, site)
         return mechanisms
 
-    def _by_formula(self, pillows: Parents, site: str | None) -> dict[str, Mechanism]:
-        scores = {node: self._scores(node, pillow) for node, pillow in pillows.items()}
+    def _by_formula(self, blankets: Parents, site: str | None) -> dict[str, Mechanism]:
+        scores = {node: self._scores(node, blanket) for node, blanket in blankets.items()}
         # In order of the first node, the rows gain more from evenly spread noise.
-        hidden, rows = shared_noise(next(iter(pillows))), next(iter(scores.values())).argsort()
+        hidden, rows = shared_noise(next(iter(blankets))), next(iter(scores.values())).argsort()
         mechanisms: dict[str, Mechanism] = {hidden: STANDARD_NORMAL}
         naturals: dict[str, str] = {}
-        for node, pillow in pillows.items():
-            own = self._mechanism(node, pillow)
-            driver = RowScore((hidden,), scores[node][rows])
+        for node, blanket in blankets.items():
+            fitted = self._mechanism(node, blanket)
+            score = RowScore((hidden,), scores[node][rows])
             if node == site:  # only its mean is wanted
-                mechanisms[node] = Driven(own, None, dict(naturals))
+                mechanisms[node] = Confounded(fitted, None, dict(naturals))
             else:
-                mechanisms[natural(node)] = Driven(own, driver, dict(naturals))
+                mechanisms[natural(node)] = Confounded(fitted, score, dict(naturals))
                 mechanisms[node] = _copy_of(natural(node))
                 naturals[node] = natural(node)
         return mechanisms

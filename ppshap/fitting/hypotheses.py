@@ -1,10 +1,9 @@
-"""The causal stories that `fit` takes: DAGs, chain graphs and equivalence classes."""
+"""The causal hypotheses that `fit` takes: DAGs, chain graphs and equivalence classes."""
 
 import random
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -16,7 +15,7 @@ from ppshap.graphs.chain import ChainGraph
 from ppshap.graphs.equivalence import EquivalenceClass, Parents, parents_in
 from ppshap.graphs.knowledge import Knowledge
 from ppshap.graphs.pattern import Pattern, causal_learn_graph
-from ppshap.models.candidates import Offer
+from ppshap.models.candidates import LazyCandidate
 from ppshap.weights import by_name, probabilities
 
 Hypothesis = Parents | ChainGraph | EquivalenceClass
@@ -31,8 +30,10 @@ class Hypotheses:
     hidden: set[str]
 
     @classmethod
-    def read(cls, graphs: Any, table: pd.DataFrame, weights: Any, hidden: Any) -> Hypotheses:
-        named: dict[Hashable, Any] = {None: graphs}
+    def read(
+        cls, graphs: object, table: pd.DataFrame, weights: object, hidden: Iterable[Hashable]
+    ) -> Hypotheses:
+        named: dict[Hashable, object] = {None: graphs}
         if isinstance(graphs, list | tuple | Mapping) and causal_learn_graph(graphs) is None:
             named = dict(graphs) if isinstance(graphs, Mapping) else dict(enumerate(graphs))
         if not named:
@@ -40,23 +41,16 @@ class Hypotheses:
         read = {name: _read_hypothesis(graph, table) for name, graph in named.items()}
         hypotheses = {name: hypothesis for name, (hypothesis, _) in read.items()}
         declared = check_names(hidden, "hidden")
-        nodes = dict.fromkeys(
-            node for hypothesis in hypotheses.values() for node in _nodes_of(hypothesis)
-        )
+        nodes = dict.fromkeys(node for graph in hypotheses.values() for node in _nodes_of(graph))
         for name in declared:
             check_known(name, nodes, "hidden node", "in the graph")
         marked = set().union(*(latent for _, latent in read.values()))
         columns = set(map(str, table.columns)).difference(declared)
         for hypothesis, latent in read.values():
-            if mixed := sorted(
-                columns.intersection(_nodes_of(hypothesis), marked.difference(latent))
-            ):
-                raise ValueError(
-                    f"{listing(mixed)} is latent in some graphs and measured in others."
-                )
-            if isinstance(hypothesis, ChainGraph) and marked.union(declared) & set(
-                _nodes_of(hypothesis)
-            ):
+            members = set(_nodes_of(hypothesis))
+            if mixed := listing(sorted(columns & members & marked.difference(latent))):
+                raise ValueError(f"{mixed} is latent in some graphs and measured in others.")
+            if isinstance(hypothesis, ChainGraph) and marked.union(declared) & members:
                 raise ValueError(
                     "A ChainGraph has no hidden nodes. Mark a component as confounded."
                 )
@@ -69,7 +63,7 @@ class Hypotheses:
 
     @property
     def _sizes(self) -> list[int]:
-        return [s.size if isinstance(s, EquivalenceClass) else 1 for s in self.named.values()]
+        return [h.size if isinstance(h, EquivalenceClass) else 1 for h in self.named.values()]
 
     @property
     def size(self) -> int:
@@ -95,36 +89,43 @@ class Hypotheses:
         """The leaves that have no hidden parent either."""
         if not self.hidden:
             return self.leaves
-        graphs = [
-            hypothesis
-            for hypothesis in self.named.values()
-            if not isinstance(hypothesis, ChainGraph)
-        ]
-        return {
-            n
-            for n in self.leaves
-            if all(isinstance(g, dict) and self.hidden.isdisjoint(g.get(n, ())) for g in graphs)
-        }
+        graphs = [graph for graph in self.named.values() if not isinstance(graph, ChainGraph)]
+        dags = [graph for graph in graphs if isinstance(graph, dict)]
+        if len(dags) < len(graphs):  # in a class, any node may have one
+            return set()
+        return {n for n in self.leaves if all(self.hidden.isdisjoint(g.get(n, ())) for g in dags)}
 
-    def members(self) -> Iterator[tuple[tuple[Hashable, ...], Any, float]]:
+    def members(self) -> Iterator[tuple[tuple[Hashable, ...], Parents | ChainGraph, float]]:
         """Yield each graph with its label and its chance. A class shares its weight equally."""
         parts = zip(self.named.items(), self._sizes, self.chances, strict=True)
-        for (name, hypothesis), size, chance in parts:
-            graphs = (
-                hypothesis.parent_sets()
-                if isinstance(hypothesis, EquivalenceClass)
-                else [hypothesis]
-            )
+        for (name, given), size, chance in parts:
+            graphs = given.parent_sets() if isinstance(given, EquivalenceClass) else [given]
             for member, graph in enumerate(graphs):
                 yield (name,) * (name is not None) + (member,) * (size > 1), graph, chance / size
+
+    def stream(
+        self, fitter: Fitter, bootstrap: int, seed: int, target: str | None
+    ) -> Iterator[LazyCandidate]:
+        """Draw models without end, for when there are more graphs than can be listed."""
+        generator, cumulative = random.Random(seed), self.chances.cumsum().tolist()
+        hypotheses = list(self.named.values())
+        while True:
+            (given,) = generator.choices(hypotheses, cum_weights=cumulative)
+            graph = given.draw(generator) if isinstance(given, EquivalenceClass) else given
+            resample = generator.randint(1, bootstrap) if bootstrap else 0
+            if isinstance(graph, ChainGraph):
+                yield (id(graph), resample), {}, partial(fitter.model, graph, resample)
+            else:
+                dag = fitter.dummies.joined(graph)  # what is upstream depends on these edges too
+                yield (_upstream(dag, target), resample), dag, partial(fitter.model, dag, resample)
 
     @staticmethod
     def name(label: tuple[Hashable, ...]) -> Hashable:
         return label[0] if len(label) == 1 else label or 0
 
 
-def _read_hypothesis(graph: Any, table: pd.DataFrame) -> tuple[Hypothesis, list[str]]:
-    """Return the story, and the nodes that it marks as latent."""
+def _read_hypothesis(graph: object, table: pd.DataFrame) -> tuple[Hypothesis, list[str]]:
+    """Return the hypothesis, and the nodes that it marks as latent."""
     numbered = [f"X{i + 1}" for i in range(table.shape[1])]
     if isinstance(graph, EquivalenceClass) and graph.nodes == numbered and "X1" not in table:
         raise ValueError(
@@ -160,37 +161,9 @@ def _nodes_of(hypothesis: Hypothesis) -> list[str]:
 def _causes_in(hypothesis: Hypothesis) -> set[str]:
     if isinstance(hypothesis, ChainGraph):
         return set(_nodes_of(hypothesis)[: -1 if len(hypothesis.components[-1]) == 1 else None])
-    return (
-        hypothesis.causes
-        if isinstance(hypothesis, EquivalenceClass)
-        else set().union(*hypothesis.values())
-    )
-
-
-@dataclass(frozen=True)
-class Population:
-    """Draws models from more graphs than can be listed."""
-
-    fitter: Fitter
-    hypotheses: Sequence[Hypothesis]
-    chances: np.ndarray
-    bootstrap: int
-
-    def __call__(self, seed: int, target: str | None) -> Iterator[Offer]:
-        generator, cumulative = random.Random(seed), self.chances.cumsum().tolist()
-        while True:
-            (hypothesis,) = generator.choices(self.hypotheses, cum_weights=cumulative)
-            graph = (
-                hypothesis.draw(generator)
-                if isinstance(hypothesis, EquivalenceClass)
-                else hypothesis
-            )
-            if not isinstance(graph, ChainGraph):  # what is upstream depends on these edges too
-                graph = self.fitter.dummies.joined(graph)
-            resample = generator.randint(1, self.bootstrap) if self.bootstrap else 0
-            key = id(graph) if isinstance(graph, ChainGraph) else _upstream(graph, target)
-            parents = {} if isinstance(graph, ChainGraph) else graph
-            yield (key, resample), parents, partial(self.fitter.model, graph, resample)
+    if isinstance(hypothesis, EquivalenceClass):
+        return hypothesis.causes
+    return set().union(*hypothesis.values())
 
 
 def _upstream(graph: Parents, target: str | None) -> frozenset[tuple[str, frozenset[str]]]:

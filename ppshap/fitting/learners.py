@@ -9,18 +9,35 @@ from typing import Any
 import pyro.distributions as dist
 import torch
 from torch import Tensor
+from torch.distributions import Distribution
 from torch.nn import functional
 from torch.special import ndtr, ndtri
 
 from ppshap.distributions.gaussian import truncated_normal
 from ppshap.fitting.sample import Sample
-from ppshap.fitting.training import Training, deepened, inputs_of, least_squares, with_log_scale
+from ppshap.fitting.training import (
+    Loss,
+    Training,
+    deepened,
+    inputs_of,
+    least_squares,
+    with_log_scale,
+)
 from ppshap.models.columns import Column
 from ppshap.models.distributions import Curve, Numbered, Shape, Shaped
-from ppshap.models.mechanisms import Fitted, Learned, Network, Regressor, as_frame
+from ppshap.models.mechanisms import Family, Fitted, Learned, Network, Regressor, as_frame
 from ppshap.noise import seeded_generator
 
 Learner = Callable[[Sample], Fitted]
+
+_FOLDS = 5  # for the errors of the user's regressor
+_EM_STEPS, _MIN_SCORE_STD = 12, 0.01  # without some noise, tied rows would keep their first scores
+_LINK_FINENESS = 8  # a link needs more knots than noise does, since it must follow ties
+_MAX_KNOTS, _GRID = 49, 4096  # for noise's quantiles, and for its mean
+_MIN_RATE, _OVERDISPERSED = 0.1, 0.02  # variance this much above Poisson's is worth a parameter
+# Mean |z| is 0.71 for Laplace noise and 0.80 for Gaussian; it takes many rows to tell them apart.
+_LAPLACE_ROWS, _LAPLACE_SIZE, _SYMMETRIC = 1000, 0.74, 0.03
+_TINY = 1e-9  # keeps a scale or a mean positive
 
 
 @dataclass(frozen=True)
@@ -46,11 +63,10 @@ class Task:
         mean = self.regress(sample, y, curved=deep, deep=deep)
         residuals = y - mean(sample.values)[..., 0]
         if normal:
-            family = partial(_normal, std=float(residuals.std().clamp(min=1e-9 * self.node.scale)))
+            family = partial(_normal, std=float(residuals.std().clamp(min=_TINY * self.node.scale)))
             return Learned(mean, family, self._named(deep, "Gaussian noise"))
-        if deep and (
-            both := with_log_scale(mean, inputs_of(sample, self.parents, True), residuals)
-        ):
+        both = deep and with_log_scale(mean, inputs_of(sample, self.parents, True), residuals)
+        if both:
             logs = both(sample.values)[:, 1]
             scaled = residuals / logs.exp()
             form = self._form(scaled - scaled.mean(), None)
@@ -61,33 +77,29 @@ class Task:
     def warped(self, sample: Sample, deep: bool = False) -> Fitted:
         """The same on the scale of normal scores, for skewed, bounded and tied values."""
         y, generator = sample.values[self.node.name], self._generator()
-        ranked = y.sort().values
-        low, high = (
-            ndtri(torch.searchsorted(ranked, y, right=r) / len(y)).double() for r in (False, True)
-        )
+        ranks = (torch.searchsorted(y.sort().values, y, right=right) for right in (False, True))
+        low, high = (ndtri(rank / len(y)).double() for rank in ranks)
         inputs = inputs_of(sample, self.parents, True)
         centre, std = torch.zeros_like(y), torch.ones((), dtype=y.dtype)
-        for _ in range(12):  # stochastic EM: tied values have only a range of scores
+        for _ in range(_EM_STEPS):  # stochastic EM: tied values have only a range of scores
             u = torch.rand(len(y), generator=generator, dtype=y.dtype)
             scores = truncated_normal(centre, std, low, high, u)
             centre = least_squares(self.parents, True, inputs, scores).forward(inputs)[:, 0]
-            std = (scores - centre).std().clamp(min=0.01)
+            std = (scores - centre).std().clamp(min=_MIN_SCORE_STD)
         mean = self.regress(sample, scores, curved=True, deep=deep)
         centre = mean(sample.values)[..., 0].expand_as(y)
         residuals = scores - centre
         # Match quantiles, so that the node keeps its distribution even if the fit is off.
         latent = centre + residuals[torch.randperm(len(y), generator=generator)]
         spread = y + self.node.is_whole * (torch.rand(len(y), generator=generator) - 0.5)
-        link = Curve(
-            _quantiles(latent, 1.0, 8).y, _quantiles(spread, self.node.scale, 8).y
-        ).steadied()
+        knots = _quantiles(latent, 1.0, _LINK_FINENESS).y
+        link = Curve(knots, _quantiles(spread, self.node.scale, _LINK_FINENESS).y).steadied()
         return Learned(mean, self._shaped(residuals, link), self._named(deep, "on normal scores"))
 
     def counts(self, sample: Sample, deep: bool = False, log_link: bool = False) -> Fitted:
         y = sample.values[self.node.name]
-        link = partial(
-            _rate, mean=float(y.mean()) + 1e-9, most=float(y.max()) if log_link else None
-        )
+        most = float(y.max()) if log_link else None
+        link = partial(_rate, mean=float(y.mean()) + _TINY, most=most)
         dispersion = max(1.0, float(y.var() / y.mean()) ** 0.5)
 
         def loss(outputs: Tensor) -> Tensor:
@@ -96,8 +108,10 @@ class Task:
 
         network = self._train(sample, torch.zeros(1), loss, deep)
         rate = link(network(sample.values)).expand_as(y)
-        excess = float((((y - rate).square() - rate) / rate.clamp(min=0.1)).sum() / rate.sum())
-        size = 1 / excess if excess * float(y.mean()) > 0.02 else None
+        excess = float(
+            (((y - rate).square() - rate) / rate.clamp(min=_MIN_RATE)).sum() / rate.sum()
+        )
+        size = 1 / excess if excess * float(y.mean()) > _OVERDISPERSED else None
         name = self._named(deep, "negative binomial" if size else "Poisson")
         return Learned(network, partial(_count, link=link, size=size), "log-" * log_link + name)
 
@@ -105,14 +119,11 @@ class Task:
         y, levels = sample.values[self.node.name], self.node.classes
         codes = self.node.codes(y)
         prior = (torch.bincount(codes, minlength=len(levels)) + 0.5).log().double()
-
-        def loss(logits: Tensor) -> Tensor:
-            # Half a row for every class keeps one that is absent from being impossible.
-            smoothing = min(1.0, 0.5 * len(levels) / len(y))
-            return functional.cross_entropy(
-                logits, codes, reduction="sum", label_smoothing=smoothing
-            )
-
+        # Half a row for every class keeps one that is absent from being impossible.
+        share = min(1.0, 0.5 * len(levels) / len(y))
+        loss = partial(
+            functional.cross_entropy, target=codes, reduction="sum", label_smoothing=share
+        )
         network = self._train(sample, prior, loss, deep)
         return Learned(network, class_family(self.node), self._named(deep, "logistic"))
 
@@ -123,15 +134,12 @@ class Task:
 
         x = as_frame(self.parents, [sample.values[parent.name].numpy() for parent in self.parents])
         y, estimator = sample.values[self.node.name], clone(estimator)
-        unseeded = [
-            k for k, v in estimator.get_params().items() if k.endswith("random_state") and v is None
-        ]
-        estimator.set_params(**dict.fromkeys(unseeded, self.seed))
+        seeds = [k for k, v in estimator.get_params().items() if v is None]
+        estimator.set_params(**{key: self.seed for key in seeds if key.endswith("random_state")})
         # The copies of a row in a bootstrap resample stay together, or they would leak.
         rows, copies = sample.origins.unique(return_inverse=True)
-        folds = PredefinedSplit(
-            (torch.randperm(len(rows), generator=self._generator()) % 5)[copies].numpy()
-        )
+        order = torch.randperm(len(rows), generator=self._generator())
+        folds = PredefinedSplit((order % _FOLDS)[copies].numpy())
         residuals = y - torch.tensor(cross_val_predict(estimator, x, y.numpy(), cv=folds)).flatten()
         return Learned(
             Regressor(self.parents, estimator.fit(x, y.numpy())),
@@ -155,9 +163,7 @@ class Task:
         layers[-1:] = [(w * scale, b * scale) for w, b in layers[-1:]]
         return replace(network, direct=(weights * scale, bias * scale + offset), layers=layers)
 
-    def _train(
-        self, sample: Sample, bias: Tensor, loss: Callable[..., Tensor], deep: bool
-    ) -> Network:
+    def _train(self, sample: Sample, bias: Tensor, loss: Loss, deep: bool) -> Network:
         inputs = inputs_of(sample, self.parents, deep)
         start = Network(self.parents, deep, (bias.new_zeros(len(bias), inputs.shape[1]), bias))
         if not self.parents:
@@ -165,12 +171,12 @@ class Task:
         start = deepened(start, self._generator()) if deep else start
         return Training(start, inputs, loss).descend(self.steps)
 
-    def _shaped(self, residuals: Tensor, link: Curve | None) -> Callable[[Tensor], Any]:
+    def _shaped(self, residuals: Tensor, link: Curve | None) -> Family:
         return partial(_shaped, form=self._form(residuals, link))
 
     def _form(self, residuals: Tensor, link: Curve | None) -> Shape:
         noise = _quantiles(residuals, 1.0 if link else self.node.scale)
-        grid = ndtri((torch.arange(4096).double() + 0.5) / 4096)
+        grid = ndtri((torch.arange(_GRID).double() + 0.5) / _GRID)
         noise = Curve(noise.x, noise.y - noise(grid).mean() + residuals.mean())
         return Shape(noise, link, self.node.low, self.node.high, self.node.is_whole)
 
@@ -181,13 +187,13 @@ class Task:
         return seeded_generator(self.seed, self.node.name, [parent.name for parent in self.parents])
 
 
-def _error_loss(y: Tensor, residuals: Tensor) -> Callable[[Tensor], Tensor]:
+def _error_loss(y: Tensor, residuals: Tensor) -> Loss:
     """Return a Gaussian's loss at its best scale; or Laplace's, if residuals so far look like it.
 
     That is twice as efficient on such noise, and while the noise is symmetric finds the same mean.
     """
     target, z = y.float(), (residuals - residuals.mean()) / residuals.std()
-    if len(y) > 1000 and z.abs().mean() < 0.74 and z.median().abs() < 0.03:
+    if len(y) > _LAPLACE_ROWS and z.abs().mean() < _LAPLACE_SIZE and z.median().abs() < _SYMMETRIC:
         softness = float(0.05 * residuals.var())
         return lambda out: len(y) * ((out[:, 0] - target).square() + softness).sqrt().mean().log()
     return lambda out: len(y) / 2 * (functional.mse_loss(out[:, 0], target) + 1e-4).log()
@@ -196,9 +202,8 @@ def _error_loss(y: Tensor, residuals: Tensor) -> Callable[[Tensor], Tensor]:
 def _quantiles(values: Tensor, scale: float, fineness: int = 1) -> Curve:
     """Return the map from a normal score to the same quantile of ``values``."""
     reach = float(ndtri(torch.tensor(1 - 1 / (len(values) + 1.5))))
-    knots = torch.linspace(
-        -reach, reach, min(49, 3 + int(len(values) ** 0.5)) * fineness, dtype=torch.float64
-    )
+    count = min(_MAX_KNOTS, 3 + int(len(values) ** 0.5)) * fineness
+    knots = torch.linspace(-reach, reach, count, dtype=torch.float64)
     ranks = (ndtr(knots) * (len(values) + 1) - 1).clamp(0, len(values) - 1)
     ranked = values.sort().values
     quantiles = ranked[ranks.floor().long()].lerp(ranked[ranks.ceil().long()], ranks.frac())
@@ -208,21 +213,21 @@ def _quantiles(values: Tensor, scale: float, fineness: int = 1) -> Curve:
 # Families are plain functions, so that fitted models can be pickled.
 
 
-def class_family(node: Column) -> Callable[[Tensor], Any]:
+def class_family(node: Column) -> Family:
     """Return the distribution of a discrete node, as a function of its classes' logits."""
     families = {"binary": _binary, "categorical": _categorical}
     return families.get(node.kind, partial(Numbered, values=node.classes))
 
 
-def _normal(outputs: Tensor, std: float) -> Any:
+def _normal(outputs: Tensor, std: float) -> Distribution:
     return dist.Normal(outputs[..., 0], std)
 
 
-def _shaped(outputs: Tensor, form: Shape) -> Any:
+def _shaped(outputs: Tensor, form: Shape) -> Distribution:
     return Shaped(outputs[..., 0], form)
 
 
-def _spreading(outputs: Tensor, form: Shape, least: float, most: float) -> Any:
+def _spreading(outputs: Tensor, form: Shape, least: float, most: float) -> Distribution:
     return Shaped(outputs[..., 0], form, outputs[..., 1].clamp(least, most).exp())
 
 
@@ -234,15 +239,15 @@ def _rate(outputs: Tensor, mean: float, most: float | None) -> Tensor:
     return mean * outputs[..., 0].clamp(-30, math.log(10 * (most + 1) / mean)).exp()
 
 
-def _count(outputs: Tensor, link: Callable[[Tensor], Tensor], size: float | None) -> Any:
+def _count(outputs: Tensor, link: Callable[[Tensor], Tensor], size: float | None) -> Distribution:
     if size is None:
         return dist.Poisson(link(outputs))
     return dist.NegativeBinomial(size, logits=(link(outputs) / size).log())
 
 
-def _binary(outputs: Tensor) -> Any:
+def _binary(outputs: Tensor) -> Distribution:
     return dist.Bernoulli(logits=outputs[..., 1] - outputs[..., 0])
 
 
-def _categorical(outputs: Tensor) -> Any:
+def _categorical(outputs: Tensor) -> Distribution:
     return dist.Categorical(logits=outputs)

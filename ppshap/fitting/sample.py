@@ -14,6 +14,9 @@ from ppshap.errors import listing
 from ppshap.models.columns import Column, OneHot
 from ppshap.models.mechanisms import Equation
 
+_COLLINEAR = 1e-6  # a parent with less of its standard deviation left is determined by the others
+_NOISELESS = 1e-14  # a smaller unexplained share of variance is only rounding
+
 
 class Moments(NamedTuple):
     """All that a linear model needs of a table. With correlations, units do not matter."""
@@ -36,11 +39,8 @@ class Sample:
         return len(self.origins)
 
     def take(self, rows: Tensor) -> Sample:
-        return Sample(
-            self.columns,
-            {name: values[rows] for name, values in self.values.items()},
-            self.origins[rows],
-        )
+        values = {name: column[rows] for name, column in self.values.items()}
+        return Sample(self.columns, values, self.origins[rows])
 
     @cached_property
     def varying(self) -> set[str]:
@@ -52,8 +52,8 @@ class Sample:
 
     def distinct(self, parents: frozenset[str]) -> frozenset[str]:
         """Return the parents, less one dummy of each complete set, which the rest determine."""
-        whole = (own for own in self.one_hots if own.complete and parents.issuperset(own.names))
-        return parents.difference(own.names[-1] for own in whole)
+        complete = (one_hot.names for one_hot in self.one_hots if one_hot.complete)
+        return parents.difference(names[-1] for names in complete if parents.issuperset(names))
 
     @cached_property
     def moments(self) -> Moments:
@@ -77,12 +77,12 @@ class Sample:
                 f"{len(self)} rows. It needs at least {len(x) + 2}."
             )
         factor, slopes, failure = lapack.dposv(correlation[x][:, x], correlation[x, y])
-        if failure or factor.diagonal().min() < 1e-6:
+        if failure or factor.diagonal().min() < _COLLINEAR:
             at = failure - 1 if failure else int(factor.diagonal().argmin())
             raise redundant_parent(node, parents[at], parents[:at] if stds[x[at]] else [])
         weights = slopes * stds[y] / stds[x]
         unexplained = correlation[y, y] - slopes @ correlation[x, y]
-        std = stds[y] * unexplained**0.5 if unexplained > 1e-14 else 0.0
+        std = stds[y] * unexplained**0.5 if unexplained > _NOISELESS else 0.0
         intercept = means[y] - weights @ means[x]
         # Generalised cross-validation: leaving one row out, at no further cost.
         score = 1 - unexplained * ((len(self) - 1) / (len(self) - 1 - len(x))) ** 2

@@ -1,12 +1,14 @@
 """One graph, refitted for each strength of confounding between some pairs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import networkx as nx
 import numpy as np
 import pandas as pd
+from scipy import optimize, special
 
-from ppshap.errors import ConvergenceError, listing
+from ppshap.errors import ConvergenceError, check_known, listing
 from ppshap.fitting.copula import Copula
 from ppshap.fitting.correlated import CorrelatedSystem
 from ppshap.fitting.fitter import Fitter
@@ -15,8 +17,19 @@ from ppshap.fitting.training import inputs_of
 from ppshap.graphs.equivalence import Parents
 from ppshap.graphs.pattern import Edge, hidden_cause
 from ppshap.graphs.projection import Projection
+from ppshap.models.linear import LinearSEM
 from ppshap.models.mechanisms import Mechanism
 from ppshap.models.structural import StructuralModel
+
+MAX_SCENARIOS = 1001
+# In shares of the way from zero to a limit.
+_SWEEP = np.arange(-19, 20) / 20
+_SAMPLED_GRID = np.array([-19, -18, -16, -13, -10, -7, -3, 0, 3, 7, 10, 13, 16, 18, 19]) / 20
+_EXACT_GRID = np.tanh(np.arange(-50, 51) / 12)  # out to 0.9995
+_MARGIN = 1e-6  # nearer to a limit, the correlation matrix is all but singular
+_NO_FIT = 1e9  # stands for an infinite misfit, which the optimiser cannot take
+_NEAR_ZERO = 1e-9  # at a correlation of exactly zero, a copula would have nothing to test
+_RCOND = 1e-9  # drops the directions in which indicators sum to one
 
 
 class Scenarios:
@@ -34,13 +47,13 @@ class Scenarios:
             graph |= {hidden_cause(*pair): frozenset()}
             graph |= {node: graph[node] | {hidden_cause(*pair)} for node in pair}
         graph = fitter.dummies.joined(graph)
-        self._recipe = LatentFit(
+        self._fit = LatentFit(
             graph, fitter.sample, fitter.mechanism, fitter.only_linear, assumed=pairs
         )
-        self._pairs, self._fitter, self._graph = pairs, fitter, self._recipe.projection
+        self._pairs, self._fitter, self._graph = pairs, fitter, self._fit.projection
         joined = set().union(*(self._graph.district(node) for pair in pairs for node in pair))
         parents = {n: self._graph.parents(n) for n in self._graph.order if n in joined}
-        system = self._recipe.linear_system(Projection.of(graph, fitter.sample.columns), joined)
+        system = self._fit.linear_system(Projection.of(graph, fitter.sample.columns), joined)
         swept = nx.Graph(pairs)
         swept.add_nodes_from(parents)
         self._pattern = nx.to_numpy_array(swept, system.nodes if system else list(parents))
@@ -64,7 +77,7 @@ class Scenarios:
             )
         else:
             self._family = Copula(parents, fitter)
-        self._rest = self._recipe.with_given(self._mechanisms(0.0)[0]).model()
+        self._rest = replace(self._fit, given=self._mechanisms(0.0)[0]).model()
 
     def __call__(self, correlation: float) -> tuple[StructuralModel | None, float]:
         """Return the model, and its misfit: chi-squared, up to a constant."""
@@ -72,16 +85,46 @@ class Scenarios:
             mechanisms, misfit = self._mechanisms(correlation)
         except ConvergenceError:  # the other confounding would need a correlation of 1
             return None, np.inf
-        latent_fit = self._recipe.with_given(mechanisms)
-        return latent_fit.assembled(self._rest.mechanisms), misfit
+        return replace(self._fit, given=mechanisms).assembled(self._rest.mechanisms), misfit
+
+    def _spread(self, shares: np.ndarray) -> np.ndarray:
+        return np.where(shares < 0, -self.limits[0], self.limits[1]) * shares
+
+    def grid(self, affine: bool) -> np.ndarray:
+        """Return the correlations for tipping points, which must not depend on the user's sweep."""
+        exact = affine and isinstance(self(0.0)[0], LinearSEM)
+        return self._spread(_EXACT_GRID if exact else _SAMPLED_GRID)
+
+    def sweep(self, correlations: Sequence[float] | None) -> np.ndarray:
+        if correlations is None:
+            return self._spread(_SWEEP)
+        asked, (low, high) = np.array(correlations, np.float64, ndmin=1), self.limits
+        if asked.ndim > 1 or not 0 < len(set(asked.tolist())) == len(asked) <= MAX_SCENARIOS:
+            raise ValueError(
+                f"correlations must be a list of 1 to {MAX_SCENARIOS} distinct numbers."
+            )
+        if len(bad := asked[~((asked > low + _MARGIN) & (asked < high - _MARGIN))]):
+            raise ValueError(
+                f"correlations has {bad[0]:g}, but these pairs can share only those strictly "
+                f"between {low:.4g} and {high:.4g}."
+            )
+        return asked
+
+    def p_values(self, correlations: np.ndarray, misfits: Sequence[float]) -> np.ndarray:
+        """Test each of the sorted correlations against the best, which may lie between them."""
+        at = int(np.argmin(misfits))
+        bounds = correlations[max(at - 1, 0)], correlations[min(at + 1, len(misfits) - 1)]
+        cap = misfits[at] + _NO_FIT
+        refined = optimize.minimize_scalar(lambda r: min(self(r)[1], cap), bounds=bounds)
+        return special.chdtrc(1, np.array(misfits) - min(misfits[at], refined.fun))
 
     def _mechanisms(self, correlation: float) -> tuple[dict[str, Mechanism], float]:
         identity = np.eye(len(self._pattern))
-        if isinstance(self._family, Copula):  # at exactly zero, it would have nothing to test
-            return self._family.given(identity + (correlation or 1e-9) * self._pattern)
+        if isinstance(self._family, Copula):
+            return self._family.given(identity + (correlation or _NEAR_ZERO) * self._pattern)
         solution = self._family.best(self._free, identity + correlation * self._pattern)
         misfit = -2 * len(self._fitter.sample) * solution.log_likelihood
-        return self._recipe.linear_mechanisms(self._family, solution), misfit
+        return self._fit.linear_mechanisms(self._family, solution), misfit
 
     def yardsticks(self) -> pd.Series:
         """Return the correlation that each measured common cause would leave, were it hidden."""
@@ -101,15 +144,25 @@ class Scenarios:
             curved = isinstance(self._family, Copula) and not self._fitter.only_linear
             return np.c_[inputs_of(sample, columns, curved).numpy(), np.ones(len(sample))]
 
-        def residuals(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-            return y - x @ np.linalg.lstsq(x, y, rcond=1e-9)[0]
-
         common = frozenset.union(*map(self._graph.parents, pair)) - {cause, *pair}
-        own, parts = design(frozenset([cause])), []
+        of_cause, of_common, parts = design(frozenset([cause])), design(common), []
         for node in pair:
-            x = np.c_[own, design(self._graph.parents(node) - {cause})]
+            x = np.c_[of_cause, design(self._graph.parents(node) - {cause})]
             y = sample.values[node].numpy()
-            weights = np.linalg.lstsq(x, y, rcond=1e-9)[0]
-            part = residuals(design(common), own @ weights[: own.shape[1]])
+            weights = np.linalg.lstsq(x, y, rcond=_RCOND)[0]
+            part = of_cause @ weights[: of_cause.shape[1]]
+            part -= of_common @ np.linalg.lstsq(of_common, part, rcond=_RCOND)[0]
             parts.append(part / (part.var() + (y - x @ weights).var()) ** 0.5)
         return float(np.mean(parts[0] * parts[1]))
+
+
+def read_pairs(between: object, nodes: list[str]) -> list[Edge]:
+    listed = list(between) if isinstance(between, list | tuple | set) else []
+    pairs = listed if any(isinstance(item, list | tuple | set) for item in listed) else [listed]
+    if not all(isinstance(p, list | tuple | set) and len(set(p)) == len(p) == 2 for p in pairs):
+        raise TypeError(
+            f'between must be two nodes, ("x", "y"), or a list of such, not {between!r}.'
+        )
+    for name in (str(name) for pair in pairs for name in pair):
+        check_known(name, nodes, "node in between,", "a measured node of the graph")
+    return list({frozenset((str(a), str(b))): (str(a), str(b)) for a, b in pairs}.values())

@@ -21,7 +21,9 @@ _FOLDS = 5
 _TRIAL_STEPS = 150
 _ENOUGH_HELD_OUT = 1500
 _LEVELS = (torch.arange(20, dtype=torch.float64)[:, None] + 0.5) / 20
-
+_HEAP_VALUES, _HEAP_SHARE = 20, 0.2  # among so many values, one with this share of rows stands out
+_ESCAPE = 1e-8  # the chance of leaving the data's bounds that no simulation would notice
+_CLEAR_ERRORS, _CLEAR_GAIN = 3, 0.002  # a gain must be beyond chance, and a share worth having
 
 _Kind = Callable[..., Fitted]  # a method of `Task`, not yet bound to one
 
@@ -40,19 +42,15 @@ class _Folds:
         self._task, self._sample = task, sample
         order = torch.randperm(len(sample), generator=seeded_generator(task.seed))
         self.rows = order.tensor_split(_FOLDS)
-        self._trials: dict[tuple[_Kind, int], _Trial] = {}
+        self._trials: dict[_Kind, list[_Trial]] = {}
 
     def trial(self, kind: _Kind, folds: int) -> _Trial:
-        parts = zip(*(self._on_fold(kind, fold) for fold in range(folds)), strict=True)
-        return _Trial(*map(torch.cat, parts))
-
-    def _on_fold(self, kind: _Kind, fold: int) -> _Trial:
-        if (kind, fold) not in self._trials:
+        trials = self._trials.setdefault(kind, [])
+        for fold in range(len(trials), folds):
             others = torch.cat([rows for i, rows in enumerate(self.rows) if i != fold])
             mechanism = kind(self._task, self._sample.take(others))
-            held_out = self._sample.take(self.rows[fold])
-            self._trials[kind, fold] = _trial(self._task, mechanism, held_out)
-        return self._trials[kind, fold]
+            trials.append(_trial(self._task, mechanism, self._sample.take(self.rows[fold])))
+        return _Trial(*map(torch.cat, zip(*trials[:folds], strict=True)))
 
 
 def select(task: Task, sample: Sample, only_linear: bool) -> tuple[Learner, float | None]:
@@ -94,7 +92,7 @@ def _candidates(task: Task, sample: Sample, only_linear: bool) -> tuple[list[_Ki
         flexible = [Task.additive, Task.warped]
     # Held-out loss hardly sees a heap of equal values, such as exact zeros, but predictors do.
     counts = sample.values[node.name].unique(return_counts=True)[1]
-    if heaped := len(counts) > 20 and bool(counts.max() > 0.2 * len(sample)):
+    if heaped := len(counts) > _HEAP_VALUES and bool(counts.max() > _HEAP_SHARE * len(sample)):
         flexible.sort(key=lambda kind: kind != Task.warped)
     # Without a bound, a network's mean can do whatever a change of scale would.
     bounded = heaped or node.low > -math.inf
@@ -111,7 +109,7 @@ def _keeps_bounds(task: Task, mechanism: Mechanism, sample: Sample) -> bool:
     if isinstance(mechanism, Equation) and not mechanism.std:
         return True
     inside = d.cdf(torch.tensor(task.node.high)) - d.cdf(torch.tensor(task.node.low))
-    return bool(inside.mean() > 1 - 1e-8)
+    return bool(inside.mean() > 1 - _ESCAPE)
 
 
 def _trial(task: Task, mechanism: Mechanism, sample: Sample) -> _Trial:
@@ -127,4 +125,4 @@ def _trial(task: Task, mechanism: Mechanism, sample: Sample) -> _Trial:
 def _clearly_better(losses: Tensor, rival: Tensor) -> bool:
     gains = rival - losses
     noise = gains.std() / len(gains) ** 0.5
-    return bool(gains.mean() > max(3 * noise, 0.002 * losses.mean()))
+    return bool(gains.mean() > max(_CLEAR_ERRORS * noise, _CLEAR_GAIN * losses.mean()))

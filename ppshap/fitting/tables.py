@@ -1,7 +1,6 @@
 """The rows that `fit` learns from: as given, made from a covariance, or changed by a predictor."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,8 +15,14 @@ from ppshap.models.distributions import from_score
 from ppshap.tapes.precision import working_precision
 from ppshap.targets.adapter import Adapter
 
+Mechanisms = str | Mapping[Hashable, object]  # "auto", "linear", or regressors by node
+_ASYMMETRY, _NEGATIVE = 1e-6, -1e-9  # what rounding may do to a correlation, and to an eigenvalue
+_COVARIANCE_ROWS = 10_000  # so many that corrections for the sample's size vanish
+_SLIGHT_NOISE = 0.05  # a share of the predictions' spread
+_QUANTILES = 200  # for a mean with no closed form
 
-def check_table(table: Any, least_rows: int) -> pd.DataFrame:
+
+def check_table(table: object, least_rows: int) -> pd.DataFrame:
     if not isinstance(table, pd.DataFrame):
         raise TypeError(
             f"This needs a DataFrame, to match columns by name, not {type(table).__name__}."
@@ -27,7 +32,7 @@ def check_table(table: Any, least_rows: int) -> pd.DataFrame:
     return table
 
 
-def check_mechanisms(mechanisms: Any) -> None:
+def check_mechanisms(mechanisms: object) -> None:
     if isinstance(mechanisms, str):
         check_known(mechanisms, ["auto", "linear"], "choice of mechanisms", "known")
     elif not isinstance(mechanisms, Mapping):
@@ -40,8 +45,8 @@ def make_fitter(
     sinks: Collection[str],
     leaves: Collection[str],
     linear: bool,
-    mechanisms: Any,
-    predictors: Mapping[Hashable, Any] | None,
+    mechanisms: Mechanisms,
+    predictors: Mapping[Hashable, object] | None,
     seed: int,
 ) -> Fitter:
     """Return the fitter of the table, as the predictors would have it.
@@ -52,13 +57,13 @@ def make_fitter(
     """
     for name, predictor in (predictors or {}).items():
         check_known(node := str(name), nodes, "key of predictors", "a measured node of the graph")
-        noise = "none" if node in sinks else "any" if node in leaves else "own"
+        noise = "none" if node in sinks else "any" if node in leaves else "residual"
         table = as_learned(table, node, Adapter(predictor), nodes, noise, linear, seed)
     sample = as_sample(table, nodes, linear)
     return Fitter(sample, linear, _regressors(mechanisms, sample), seed)
 
 
-def _regressors(mechanisms: Any, sample: Sample) -> dict[str, Any]:
+def _regressors(mechanisms: Mechanisms, sample: Sample) -> dict[str, object]:
     regressors = {} if isinstance(mechanisms, str) else {str(k): v for k, v in mechanisms.items()}
     for node, regressor in regressors.items():
         check_known(node, sample.columns, "key of mechanisms", "a node of the graph")
@@ -98,13 +103,12 @@ def rows_with(covariance: pd.DataFrame) -> pd.DataFrame:
     stds = np.sqrt(abs(matrix.diagonal()))
     correlation = matrix / np.outer(*[np.where(stds > 0, stds, 1)] * 2)
     scales, axes = np.linalg.eigh(correlation)
-    if not np.allclose(correlation, correlation.T, atol=1e-6) or scales.min() < -1e-9:
+    if not np.allclose(correlation, correlation.T, atol=_ASYMMETRY) or scales.min() < _NEGATIVE:
         raise ValueError("The covariance is not symmetric and positive semi-definite.")
-    noise = np.random.default_rng(0).normal(size=(10_000 + 2 * len(names), len(names)))
+    noise = np.random.default_rng(0).normal(size=(_COVARIANCE_ROWS + 2 * len(names), len(names)))
     white = np.linalg.qr(noise - noise.mean(0))[0] * (len(noise) - 1) ** 0.5
-    return pd.DataFrame(
-        white @ (axes * np.sqrt(scales.clip(0))).T * stds, columns=covariance.columns
-    )
+    rows = white @ (axes * np.sqrt(scales.clip(0))).T * stds
+    return pd.DataFrame(rows, columns=covariance.columns)
 
 
 def as_learned(
@@ -132,17 +136,14 @@ def as_learned(
     predictions = predictor(table[[labels[name] for name in names]].copy()).squeeze(-1).numpy()
     if predictions.ndim > 1 or not np.isfinite(predictions).all():
         raise ValueError(f"predictors[{node!r}] must return one finite number for each row.")
-    if predictor.second_class is not None and node in labels:
-        levels = Column.of(table[labels[node]].dropna(), only_linear).levels
-        # The node stands for its own second level, which need not be the classifier's.
-        if levels is not None and levels[0] == predictor.second_class:
-            predictions = 1 - predictions
-    numeric = (
-        node in labels and not Column.of(table[labels[node]].dropna(), only_linear).is_discrete
-    )
+    column = Column.of(table[labels[node]].dropna(), only_linear) if node in labels else None
+    # The node stands for its own second level, which need not be the classifier's.
+    if column and column.levels is not None and column.levels[0] == predictor.second_class:
+        predictions = 1 - predictions
+    numeric = column and not column.is_discrete
     if noise == "any" and not numeric:  # a hidden parent needs some noise to be correlated with
         white = np.random.default_rng(seed).normal(size=len(table))
-        predictions = predictions + 0.05 * predictions.std() * white
+        predictions = predictions + _SLIGHT_NOISE * predictions.std() * white
     elif noise != "none":
         sample = as_sample(table, [*names, node], only_linear)
         if sample.columns[node].kind in ("binary", "categorical"):
@@ -152,7 +153,7 @@ def as_learned(
             )
         mechanism = Fitter(sample, only_linear, {}, seed).mechanism(node, frozenset(names))
         with working_precision():
-            scores = torch.special.ndtri((torch.arange(200.0)[:, None] + 0.5) / 200)
+            scores = torch.special.ndtri((torch.arange(_QUANTILES)[:, None] + 0.5) / _QUANTILES)
             best = from_score(mechanism.distribution(sample.values), scores.expand(-1, len(table)))
         predictions = predictions + (sample.values[node] - best.mean(0)).numpy()
     table = table.copy()

@@ -20,19 +20,24 @@ _HIDDEN = (12, 8)
 _CURVATURE_ROWS = 2000
 _MOST_FOR_CURVATURE = 500  # parameters; the cost of a step grows with their square
 _STEP_WORTH = 12  # in steps of L-BFGS
+_RIDGE = 1e-3  # settles rare categories, and those that sum to one
+_LINEAR_PRECISION = 0.01  # the linear part need only stay finite
+# With few rows a firm prior leaves nothing but the line; with many, a weak one overfits.
+_MAX_PRECISION, _ROWS_PER_PRECISION = 10.0, 800
+_SCALE_RIDGE, _SCALE_STEPS = 10, 20  # for the noise's spread
+_MAX_PULL, _STEP_SHARE = 20, 0.7  # so that an outlier cannot make scoring diverge
 
 
 def inputs_of(sample: Sample, parents: Sequence[Column], curved: bool) -> Tensor:
-    return (
-        design(parents, sample.values, curved) if parents else torch.zeros(len(sample), 0).double()
-    )
+    if not parents:
+        return torch.zeros(len(sample), 0).double()
+    return design(parents, sample.values, curved)
 
 
 def least_squares(parents: Sequence[Column], curved: bool, inputs: Tensor, y: Tensor) -> Network:
     centre = inputs.mean(0)
     centred = inputs - centre
-    # The slight ridge settles rare categories, and those that sum to one.
-    gram = centred.T @ centred + 1e-3 * torch.eye(len(centre))
+    gram = centred.T @ centred + _RIDGE * torch.eye(len(centre))
     weights = torch.linalg.solve(gram, centred.T @ (y - y.mean()))
     return Network(parents, curved, (weights[None], (y.mean() - weights @ centre)[None]))
 
@@ -50,22 +55,23 @@ def deepened(network: Network, generator: torch.Generator) -> Network:
 
 def with_log_scale(network: Network, inputs: Tensor, residuals: Tensor) -> Network | None:
     """Add an output for the log of the noise's spread, if that clearly varies with the inputs."""
-    own = torch.cat([inputs, network.hidden(inputs)], 1)
-    centre, scale = own.mean(0), own.std(0) + 1e-9
-    features = torch.cat([(own - centre) / scale, own.new_ones(len(own), 1)], 1)
+    units = torch.cat([inputs, network.hidden(inputs)], 1)
+    centre, scale = units.mean(0), units.std(0) + 1e-9
+    features = torch.cat([(units - centre) / scale, units.new_ones(len(units), 1)], 1)
     sizes = residuals.abs() / residuals.abs().mean()
     # Scoring for a gamma regression: its curvature is the same at every step.
-    gram = features.T @ features + 10 * torch.eye(features.shape[1])
+    gram = features.T @ features + _SCALE_RIDGE * torch.eye(features.shape[1])
     weights = torch.zeros_like(features[0])
-    for _ in range(20):
-        pulls = (sizes * (-features @ weights).exp() - 1).clamp(max=20)
-        weights = weights + 0.7 * torch.linalg.solve(gram, features.T @ pulls - 10 * weights)
+    for _ in range(_SCALE_STEPS):
+        pulls = (sizes * (-features @ weights).exp() - 1).clamp(max=_MAX_PULL)
+        gradient = features.T @ pulls - _SCALE_RIDGE * weights
+        weights = weights + _STEP_SHARE * torch.linalg.solve(gram, gradient)
     logs = features @ weights
     left = sizes * (-logs).exp()
-    if not (1 - logs - left).sum() / left.var() > len(weights) * math.log(len(own)) / 2:
+    if not (1 - logs - left).sum() / left.var() > len(weights) * math.log(len(units)) / 2:
         return None
     slopes = weights[:-1] / scale
-    direct, last = slopes.split([inputs.shape[1], own.shape[1] - inputs.shape[1]])
+    direct, last = slopes.split([inputs.shape[1], units.shape[1] - inputs.shape[1]])
     added = (direct, weights[-1] - slopes @ centre), (last, torch.zeros(()))
     head, tail = (
         (torch.cat([w, row[None]]), torch.cat([b, bias[None]]))
@@ -81,12 +87,10 @@ class Training:
         self.start, self.loss, self.inputs = start, loss, inputs.T.float().contiguous().T
         self.tensors = [tensor for layer in (start.direct, *start.layers) for tensor in layer]
         self.first = torch.cat([tensor.flatten().double() for tensor in self.tensors])
-        # With few rows a firm prior leaves nothing but the line; with many, a weak one overfits.
-        precision = min(10.0, 1 + len(inputs) / 800)
-        self.penalty = torch.cat(
-            [torch.full((t.numel(),), precision * (t.dim() > 1)) for t in self.tensors]
-        ).float()
-        self.penalty[: start.direct[0].numel()] = 0.01  # the linear part need only stay finite
+        precision = min(_MAX_PRECISION, 1 + len(inputs) / _ROWS_PER_PRECISION)
+        penalties = [torch.full((t.numel(),), precision * (t.dim() > 1)) for t in self.tensors]
+        self.penalty = torch.cat(penalties).float()
+        self.penalty[: start.direct[0].numel()] = _LINEAR_PRECISION
 
     def descend(self, steps: int) -> Network:
         """Minimise any loss, by L-BFGS."""
@@ -95,10 +99,8 @@ class Training:
             value, gradient = self._value_and_gradient(torch.tensor(point))
             return value / len(self.inputs), gradient.numpy() / len(self.inputs)
 
-        options = {"maxiter": steps, "ftol": 1e-7, "maxcor": 20}
-        found = optimize.minimize(
-            objective, self.first.numpy(), jac=True, method="L-BFGS-B", options=options
-        )
+        options, first = {"maxiter": steps, "ftol": 1e-7, "maxcor": 20}, self.first.numpy()
+        found = optimize.minimize(objective, first, jac=True, method="L-BFGS-B", options=options)
         return self._network(torch.from_numpy(found.x))
 
     def regress(self, y: Tensor, steps: int, generator: torch.Generator) -> Network:

@@ -1,8 +1,7 @@
 """Reference rows that stand in for a model."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
-from typing import Any
 
 import pandas as pd
 
@@ -18,7 +17,7 @@ class Background:
         table: A DataFrame; or a Series or a mapping, of one row's values or of columns.
     """
 
-    def __init__(self, table: pd.DataFrame | pd.Series | Mapping[Any, Any]) -> None:
+    def __init__(self, table: pd.DataFrame | pd.Series | Mapping[Hashable, object]) -> None:
         if isinstance(table, pd.Series | Mapping):
             one_row = not any(pd.api.types.is_list_like(value) for _, value in table.items())
             table = pd.DataFrame([dict(table)] if one_row else dict(table))
@@ -32,14 +31,14 @@ class Background:
 
     def beside(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Return ``rows`` followed by the reference rows, in dtypes that change no value."""
-        own = self.table.rename(columns=str)
+        table = self.table.rename(columns=str)
         for label in rows:
-            check_known(str(label), own.columns, "feature", "a column of the background")
-        own = own[[str(label) for label in rows]]
-        check_unique(own.columns, "The background")
-        check_complete(own, "the background's row")
-        joined = {label: _joined(column, own[str(label)]) for label, column in rows.items()}
-        return pd.DataFrame(joined).set_axis(rows.index.append(own.index))
+            check_known(str(label), table.columns, "feature", "a column of the background")
+        table = table[[str(label) for label in rows]]
+        check_unique(table.columns, "The background")
+        check_complete(table, "the background's row")
+        joined = {label: _joined(column, table[str(label)]) for label, column in rows.items()}
+        return pd.DataFrame(joined).set_axis(rows.index.append(table.index))
 
     def __repr__(self) -> str:
         return f"Background({len(self.table)} rows, {self.table.shape[1]} columns)"

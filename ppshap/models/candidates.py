@@ -1,4 +1,4 @@
-"""Rival causal stories, each with a weight."""
+"""Rival causal hypotheses, each with a weight."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
@@ -16,7 +16,11 @@ from ppshap.models.model import Candidate, graph_of
 from ppshap.printing import Printed
 from ppshap.weights import by_name, probabilities
 
-Offer = tuple[Hashable, Parents, Callable[[], Candidate]]
+Weights = ArrayLike | Mapping[Hashable, float] | None  # in order or by name
+LazyCandidate = tuple[Hashable, Parents, Callable[[], Candidate]]  # key, graph and builder
+_LIKELY = 0.05  # less probable edges are not printed
+_PREVIEW, _EDGE_DRAWS = 8, 10_000  # models to look at, and graphs for the edges' probabilities
+Stream = Callable[[int, str | None], Iterator[LazyCandidate]]
 
 
 class Draw(NamedTuple):
@@ -43,9 +47,7 @@ class Candidates(Printed):
     """
 
     def __init__(
-        self,
-        models: Iterable[Candidate] | Mapping[Hashable, Candidate],
-        weights: ArrayLike | Mapping[Hashable, float] | None = None,
+        self, models: Iterable[Candidate] | Mapping[Hashable, Candidate], weights: Weights = None
     ) -> None:
         if not isinstance(models, Iterable):
             raise TypeError(f"Candidates takes a list or a mapping of models, not {models!r}.")
@@ -96,25 +98,22 @@ class Candidates(Printed):
 
     def _likely_edges(self) -> pd.DataFrame:
         shares = self.edge_probabilities.stack().sort_values(ascending=False, kind="stable")
-        return shares[shares >= 0.05].to_frame("probability")
+        return shares[shares >= _LIKELY].to_frame("probability")
 
 
 class DrawnCandidates(Candidates):
     """More models than can be listed. `ppshap.explain` draws as many as its tolerance needs.
 
     Args:
-        stream: Maps a seed to endless draws, each by its weight: a key, the graph, and a function
-            that builds the model. Given a node too, draws share a key if they agree on its
-            ancestors.
+        stream: Maps a seed to endless draws, each by its weight. Given a node too, draws share a
+            key if they agree on its ancestors.
         size: How many graphs there are.
         concentration: The sum of their squared weights.
     """
 
-    def __init__(
-        self, stream: Callable[[int, str | None], Iterator[Offer]], size: int, concentration: float
-    ) -> None:
+    def __init__(self, stream: Stream, size: int, concentration: float) -> None:
         # A sample to look at, which also finds faults early.
-        super().__init__([build() for *_, build in islice(stream(0, None), 8)])
+        super().__init__([build() for *_, build in islice(stream(0, None), _PREVIEW)])
         self.stream, self.size, self._concentration = stream, size, concentration
 
     @property
@@ -123,7 +122,7 @@ class DrawnCandidates(Candidates):
 
     @cached_property
     def structures(self) -> GraphList:
-        return GraphList.of(graph for _, graph, _ in islice(self.stream(0, None), 10_000))
+        return GraphList.of(graph for _, graph, _ in islice(self.stream(0, None), _EDGE_DRAWS))
 
     @property
     def edge_probabilities(self) -> pd.DataFrame:

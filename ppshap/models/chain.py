@@ -44,17 +44,15 @@ class ChainModel:
 
     @property
     def mechanisms(self) -> dict[str, Mechanism]:
-        return {n: own for component in self.components for n, own in component.mechanisms.items()}
+        return {n: c.mechanisms[n] for c in self.components for n in c.mechanisms}
 
     @cached_property
     def graph(self) -> nx.DiGraph:
         """A DAG with the same independences, in which each component has a hidden cause."""
         graph = nx.DiGraph()
         for component in self.components:
-            for node, own in component.mechanisms.items():
-                graph.add_edges_from(
-                    (parent, node) for parent in (*own.parents, component.noise_name)
-                )
+            for node, mechanism in component.mechanisms.items():
+                graph.add_edges_from((p, node) for p in (*mechanism.parents, component.noise_name))
         return graph
 
     @property
@@ -67,16 +65,16 @@ class ChainModel:
 
     def causes(self, node: str) -> set[str]:
         """Return the nodes that can affect ``node``."""
-        own = next(component for component in self.components if node in component.mechanisms)
-        return {*own.mechanisms[node].parents, *(() if own.confounded else own.mechanisms)}
+        mechanisms, _, confounded = next(c for c in self.components if node in c.mechanisms)
+        return {*mechanisms[node].parents, *(() if confounded else mechanisms)}
 
     def __call__(self) -> dict[str, Tensor]:
         values: dict[str, Tensor] = {}
         for component in self.components:
             normal = dist.MultivariateNormal(component.correlation[0] * 0, component.correlation)
             scores = pyro.sample(component.noise_name, normal).unbind(-1)
-            for (node, own), score in zip(component.mechanisms.items(), scores, strict=True):
-                value = from_score(own.distribution(values), score)
+            for (node, mechanism), score in zip(component.mechanisms.items(), scores, strict=True):
+                value = from_score(mechanism.distribution(values), score)
                 values[node] = pyro.deterministic(node, value, event_dim=0)
         return values
 
@@ -91,15 +89,13 @@ class ChainModel:
             factor = torch.linalg.cholesky(component.correlation).tolist()
             sources = tuple(f"{component.noise_name} ({i})" for i in range(len(factor)))
             equations |= dict.fromkeys(sources, STANDARD_NORMAL)
-            for (node, own), shares in zip(component.mechanisms.items(), factor, strict=True):
-                if not isinstance(own, Equation) or own.levels:
+            for (node, fitted), shares in zip(component.mechanisms.items(), factor, strict=True):
+                if not isinstance(fitted, Equation) or fitted.levels:
                     return None
-                weights = own.weights + tuple(own.std * share for share in shares)
-                equations[node] = Equation(own.parents + sources, weights, own.intercept, 0.0)
+                weights = fitted.weights + tuple(fitted.std * share for share in shares)
+                equations[node] = Equation(fitted.parents + sources, weights, fitted.intercept, 0.0)
         return LinearSEM.of(equations, self.columns)
 
     def __repr__(self) -> str:
-        parts = " -> ".join(
-            f"{list(c.mechanisms)}{' confounded' if c.confounded else ''}" for c in self.components
-        )
-        return f"ChainModel({parts})\n{report(self.mechanisms, self.columns)}"
+        parts = (f"{list(c.mechanisms)}{' confounded' * c.confounded}" for c in self.components)
+        return f"ChainModel({' -> '.join(parts)})\n{report(self.mechanisms, self.columns)}"

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn.functional import one_hot
 
@@ -17,6 +18,10 @@ from ppshap.errors import listing
 MAX_CATEGORIES = 200
 _FEW_VALUES = 8
 _MAX_SPAN = 1e140  # sums of squares, and ratios of two columns, must stay finite
+_ROWS_PER_LEVEL = 5  # with fewer, a repeated value may be chance
+_MAX_WHOLE = 2**50  # near this size, every float64 is a whole number
+_MAX_COUNT_MEAN = 10  # positive whole numbers that are larger, with no zero, are hardly counts
+_ANY_TEXT = 20  # with more values than this, text that seldom repeats is no category
 
 
 class OneHot(NamedTuple):
@@ -85,18 +90,20 @@ class Column:
         scale = float(x.std()) or 1.0
         spread = float(quartiles[2] - quartiles[0]) or scale
         shape = float(x.mean()), scale, float(quartiles[1]), spread
-        whole, few = (values == values.round()).all(), len(values) <= min(_FEW_VALUES, len(x) / 5)
+        most_levels = len(x) / _ROWS_PER_LEVEL
+        whole, few = (values == values.round()).all(), len(values) <= min(_FEW_VALUES, most_levels)
         two_valued = len(values) == 2 and (few or set(values) == {0, 1})
         if as_continuous and dtype.kind != "b" and not two_valued:
-            codes = pd.Index(values) if len(values) <= min(MAX_CATEGORIES, len(x) / 5) else None
+            codes = pd.Index(values) if len(values) <= min(MAX_CATEGORIES, most_levels) else None
             return cls(label, dtype, "continuous", codes, -math.inf, math.inf, *shape)
         kind = "continuous"
         if set(values) <= {0, 1}:
             kind = "binary"
         elif few and not (values == np.arange(len(values))).all():
             kind = "few-valued"
-        elif whole and abs(values).max() < 2**50:
-            kind = "count" if values[0] == 0 or (values[0] > 0 and x.mean() < 10) else "integer"
+        elif whole and abs(values).max() < _MAX_WHOLE:
+            is_count = values[0] == 0 or (values[0] > 0 and x.mean() < _MAX_COUNT_MEAN)
+            kind = "count" if is_count else "integer"
         low = 0.0 if values[0] >= 0 else -math.inf
         # Small numbers are shares only if they come near 1; otherwise their unit is just large.
         high = 1.0 if low == 0 and 0.5 < values[-1] <= 1 else math.inf
@@ -137,9 +144,8 @@ class Column:
 
     def codes(self, values: Tensor) -> Tensor:
         """Return the positions of a site's values among `classes`."""
-        return torch.bucketize(
-            values.double().contiguous(), (self.classes[1:] + self.classes[:-1]) / 2
-        )
+        edges = (self.classes[1:] + self.classes[:-1]) / 2
+        return torch.bucketize(values.double().contiguous(), edges)
 
     @property
     def output_shape(self) -> tuple[int, ...]:
@@ -165,14 +171,14 @@ class Column:
         self._require(series, x.between(self.low, self.high), f"in [{self.low:g}, {self.high:g}]")
         return x
 
-    def _require(self, series: pd.Series, allowed: Any, expected: str) -> None:
+    def _require(self, series: pd.Series, allowed: ArrayLike, expected: str) -> None:
         if (bad := series[~np.asarray(allowed)]).size:
             raise ValueError(
                 f"{self.label!r} is {listing(bad.unique())} in row {listing(bad.index)}, "
                 f"but must be {expected}."
             )
 
-    def decode(self, values: np.ndarray) -> Any:
+    def decode(self, values: np.ndarray) -> np.ndarray | pd.Series:
         """Return a site's values as the table had them."""
         if self.kind == "categorical" and self.levels is not None:
             return pd.Series(self.levels.take(values.astype(np.intp)), dtype=self.dtype)
@@ -196,7 +202,7 @@ class Column:
         return torch.stack(terms, -1)
 
 
-def narrowed(values: np.ndarray, dtype: Any) -> Any:
+def narrowed(values: np.ndarray, dtype: Any) -> np.ndarray | pd.Series:
     """Return ``values`` in a table's ``dtype``, or as they are if some would not survive that."""
     cast = values.astype(getattr(dtype, "numpy_dtype", dtype))
     return pd.Series(cast, dtype=dtype) if (cast == values).all() else values
@@ -205,7 +211,7 @@ def narrowed(values: np.ndarray, dtype: Any) -> Any:
 def _categories(series: pd.Series) -> pd.Index:
     """Return the values that occur, in the dtype's order if it has one, else sorted."""
     levels = pd.Categorical(series).remove_unused_categories().categories
-    if len(levels) > MAX_CATEGORIES or (len(levels) > 20 and len(levels) > len(series) / 2):
+    if len(levels) > MAX_CATEGORIES or (len(levels) > max(_ANY_TEXT, len(series) / 2)):
         odd = series[pd.to_numeric(series.astype(object), errors="coerce").isna()]
         hint = "Drop it, or merge categories."
         if len(odd) < len(series) / 2:

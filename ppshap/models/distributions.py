@@ -1,18 +1,21 @@
 """The distributions of fitted mechanisms, and their normal scores for Gaussian copulas."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pyro.distributions as dist
 import torch
 from scipy import special
 from torch import Tensor
-from torch.distributions import constraints
+from torch.distributions import Distribution, constraints
 
 from ppshap.distributions import samplers
 from ppshap.distributions.quantiles import Array, from_numpy, normal_cdf, normal_quantile
+
+_TAIL = 1e-15  # keeps the scores of a discrete value finite
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Curve:
     def steadied(self) -> Curve:
         """Go on beyond each end with the slope of the outer tenth. The last piece's is chance."""
         near, far = [0, -1], [len(self.x) // 10, -1 - len(self.x) // 10]
-        (x0, x1), (y0, y1) = ((2 * own[near] - own[far]).split(1) for own in (self.x, self.y))
+        (x0, x1), (y0, y1) = ((2 * axis[near] - axis[far]).split(1) for axis in (self.x, self.y))
         return Curve(torch.cat([x0, self.x, x1]), torch.cat([y0, self.y, y1]))
 
     @property
@@ -63,11 +66,11 @@ class Shaped(dist.TorchDistribution):
         self.loc, self.form, self.scale = loc, form, scale
         super().__init__(loc.shape)
 
-    def expand(self, batch_shape: Any, _instance: Any = None) -> Shaped:
+    def expand(self, batch_shape: Sequence[int], _instance: object = None) -> Shaped:
         return Shaped(self.loc.expand(batch_shape), self.form, self.scale)
 
     @property
-    def support(self) -> Any:
+    def support(self) -> constraints.Constraint:
         low, high = self.form.low, self.form.high
         if self.form.whole:
             return constraints.integer_interval(low, high)
@@ -98,7 +101,7 @@ class Shaped(dist.TorchDistribution):
     def icdf(self, value: Tensor) -> Tensor:
         return self.from_score(normal_quantile(value))
 
-    def sample(self, sample_shape: Any = ()) -> Tensor:
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self.from_score(torch.randn(self.shape(sample_shape), dtype=torch.float64))
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -115,14 +118,14 @@ class Shaped(dist.TorchDistribution):
 class Numbered(dist.TorchDistribution):
     """A choice among a few numbers."""
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}
+    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
     support = constraints.real
 
     def __init__(self, logits: Tensor, values: Tensor) -> None:
         self.logits, self.values = logits, values
         super().__init__(logits.shape[:-1])
 
-    def expand(self, batch_shape: Any, _instance: Any = None) -> Numbered:
+    def expand(self, batch_shape: Sequence[int], _instance: object = None) -> Numbered:
         return Numbered(self.logits.expand(*batch_shape, -1), self.values)
 
     @property
@@ -136,36 +139,33 @@ class Numbered(dist.TorchDistribution):
     def icdf(self, value: Tensor) -> Tensor:
         return self.values[(self.probs.cumsum(-1)[..., :-1] < value[..., None]).sum(-1)]
 
-    def sample(self, sample_shape: Any = ()) -> Tensor:
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self.icdf(torch.rand(self.shape(sample_shape)))
 
     def log_prob(self, value: Tensor) -> Tensor:
         return (self.probs * (self.values == value[..., None])).sum(-1).log()
 
 
-def from_score(d: Any, score: Tensor) -> Tensor:
+def from_score(d: Distribution, score: Tensor) -> Tensor:
     """Return the value of a fitted mechanism's distribution at a standard normal score."""
     if isinstance(d, dist.Normal | dist.Delta):
         return d.mean + getattr(d, "scale", 0.0) * score
     if isinstance(d, Shaped):
         return d.from_score(score)
     # A Bernoulli draw is 1 for low uniforms, but here values must rise with the score.
-    return samplers.draw(
-        d, lambda _: normal_cdf(-score if isinstance(d, dist.Bernoulli) else score)
-    )
+    rising = -score if isinstance(d, dist.Bernoulli) else score
+    return samplers.draw(d, lambda _: normal_cdf(rising))
 
 
-def score_range(d: Any, value: Tensor) -> tuple[Tensor, Tensor]:
+def score_range(d: Distribution, value: Tensor) -> tuple[Tensor, Tensor]:
     """Return the least and greatest score that give ``value``; equal if it is continuous."""
     if isinstance(d, dist.Normal | dist.Delta):
         score = (value - d.mean) / getattr(d, "scale", math.inf)
         return score, score
     if isinstance(d, Shaped):
         return d.score_range(value)
-    below, above = (
-        normal_quantile(_below(d, value, step).clamp(1e-15, 1 - 1e-15)) for step in (0, 1)
-    )
-    return below, above
+    below, above = (_below(d, value, step).clamp(_TAIL, 1 - _TAIL) for step in (0, 1))
+    return normal_quantile(below), normal_quantile(above)
 
 
 @from_numpy
@@ -178,7 +178,7 @@ def _negative_binomial_below(count: Array, size: Array, p: Array) -> Array:
     return np.where(count > 0, special.betainc(size, count, 1 - p), 0)
 
 
-def _below(d: Any, value: Tensor, inclusive: int) -> Tensor:
+def _below(d: dist.TorchDistribution, value: Tensor, inclusive: int) -> Tensor:
     """Return the chance of a discrete value under ``value``, or also equal to it."""
     if isinstance(d, dist.Poisson):
         return _poisson_below(value + inclusive, d.rate)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import cast
 
 import pyro.distributions as dist
 import torch
@@ -35,7 +36,8 @@ class Dummy:
         return self.category.score
 
     def distribution(self, values: Values) -> dist.Bernoulli:
-        logits, taken = self.category.distribution(values).logits, self.others.values()
+        logits = cast(dist.Categorical, self.category.distribution(values)).logits
+        taken = self.others.values()
         barred = torch.tensor([-math.inf if i in taken else 0.0 for i in range(logits.shape[-1])])
         chance = (logits + barred).softmax(-1)[..., self.level]
         for other in self.others:

@@ -57,8 +57,8 @@ class LinearSEM(StructuralModel):
                 causes[str(edge[1])][str(edge[0])] = float(weight)
         self.columns = {}
         self.mechanisms = {
-            node: Equation(tuple(own), tuple(own.values()), offsets[node], stds[node])
-            for node, own in causes.items()
+            node: Equation(tuple(weights), tuple(weights.values()), offsets[node], stds[node])
+            for node, weights in causes.items()
         }
         causal_order(self.graph)
 
@@ -66,22 +66,22 @@ class LinearSEM(StructuralModel):
     def coefficients(self) -> dict[tuple[str, str], float]:
         return {
             (parent, node): weight
-            for node, own in self.mechanisms.items()
-            for parent, weight in zip(own.parents, own.weights, strict=True)
+            for node, equation in self.mechanisms.items()
+            for parent, weight in zip(equation.parents, equation.weights, strict=True)
         }
 
     @property
     def noise_std(self) -> dict[str, float]:
-        return {node: own.std for node, own in self.mechanisms.items()}
+        return {node: equation.std for node, equation in self.mechanisms.items()}
 
     @property
     def intercepts(self) -> dict[str, float]:
-        return {node: own.intercept for node, own in self.mechanisms.items()}
+        return {node: equation.intercept for node, equation in self.mechanisms.items()}
 
     @property
     def is_gaussian(self) -> bool:
         """False if it was fitted with two-valued causes. Then only its means are linear."""
-        return not any(own.levels for own in self.mechanisms.values())
+        return not any(equation.levels for equation in self.mechanisms.values())
 
     def with_sink(self, node: str, equation: Equation) -> LinearSEM:
         return LinearSEM.of({**self.mechanisms, node: equation}, {})
@@ -119,7 +119,7 @@ def stacked_matrices(
     return stack[..., :-2].contiguous(), stack[..., -2], stack[..., -1]
 
 
-def _finite(value: Any, name: str) -> float:
+def _finite(value: float, name: str) -> float:
     try:
         finite = math.isfinite(value)
     except TypeError:

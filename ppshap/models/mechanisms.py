@@ -1,7 +1,7 @@
 """How a node's distribution follows from its parents."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 import pyro.distributions as dist
 import torch
 from torch import Tensor
+from torch.distributions import Distribution
 from torch.nn.functional import linear, silu
 
 from ppshap.distributions.quantiles import from_numpy
@@ -16,6 +17,7 @@ from ppshap.models.columns import Column
 from ppshap.models.distributions import Numbered
 
 Values = Mapping[str, Tensor]
+Family = Callable[[Tensor], Distribution]  # of a function's outputs
 
 
 class Mechanism(Protocol):
@@ -34,7 +36,7 @@ class Mechanism(Protocol):
     @property
     def score(self) -> float | None: ...
 
-    def distribution(self, values: Values) -> Any: ...
+    def distribution(self, values: Values) -> Distribution: ...
 
 
 class Equation(NamedTuple):
@@ -53,10 +55,7 @@ class Equation(NamedTuple):
             return "frequencies"
         return "linear, Gaussian noise" if self.parents else "Gaussian"
 
-    def scored(self, score: float) -> Equation:
-        return self._replace(score=score)
-
-    def distribution(self, values: Values) -> Any:
+    def distribution(self, values: Values) -> Distribution:
         mean = torch.tensor(self.intercept, dtype=torch.float64)
         for parent, weight in zip(self.parents, self.weights, strict=True):
             mean = mean + weight * values[parent]
@@ -133,7 +132,7 @@ class Regressor:
 
 
 def as_frame(columns: Sequence[Column], values: Sequence[np.ndarray]) -> pd.DataFrame:
-    return pd.DataFrame({c.label: c.decode(own) for c, own in zip(columns, values, strict=True)})
+    return pd.DataFrame({c.label: c.decode(v) for c, v in zip(columns, values, strict=True)})
 
 
 @dataclass(frozen=True)
@@ -141,7 +140,7 @@ class Learned:
     """A function of the parents, and the distribution that its outputs are parameters of."""
 
     function: Network | Lookup | Regressor
-    family: Callable[[Tensor], Any]
+    family: Family
     description: str
     score: float | None = None
 
@@ -149,10 +148,7 @@ class Learned:
     def parents(self) -> tuple[str, ...]:
         return tuple(parent.name for parent in self.function.parents)
 
-    def scored(self, score: float) -> Learned:
-        return replace(self, score=score)
-
-    def distribution(self, values: Values) -> Any:
+    def distribution(self, values: Values) -> Distribution:
         return self.family(self.function(values))
 
 

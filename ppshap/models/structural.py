@@ -13,7 +13,7 @@ from ppshap.graphs.acyclic import causal_order
 from ppshap.models.columns import Column
 from ppshap.models.mechanisms import Mechanism
 
-LATENT_FIT = "ppshap latent_fit"  # marks the sites, so that they are known inside another program
+LATENT_FIT = "ppshap latent fit"  # marks the sites, so that they are known inside another program
 
 
 class StructuralModel:
@@ -46,7 +46,7 @@ class StructuralModel:
         """Each node's parents in the graph as it was drawn."""
         if self.latent_fit:
             return self.latent_fit.graph
-        return {node: own.parents for node, own in self.mechanisms.items()}
+        return {node: mechanism.parents for node, mechanism in self.mechanisms.items()}
 
     @property
     def drawn(self) -> nx.DiGraph:
@@ -57,9 +57,7 @@ class StructuralModel:
     def graph(self) -> nx.DiGraph:
         graph = nx.DiGraph()
         graph.add_nodes_from(self.mechanisms)
-        graph.add_edges_from(
-            (p, node) for node, own in self.mechanisms.items() for p in own.parents
-        )
+        graph.add_edges_from((p, n) for n in self.mechanisms for p in self.mechanisms[n].parents)
         return nx.freeze(graph)
 
     @cached_property
@@ -87,9 +85,8 @@ def natural(node: str) -> str:
 def report(mechanisms: Mapping[str, Mechanism], columns: Mapping[str, Column]) -> str:
     rows = {}
     for node in filter(columns.__contains__, mechanisms):
-        own = mechanisms.get(natural(node), mechanisms[node])
-        rows[node] = (columns[node].kind, len(own.parents), own.description, own.score)
-    table = pd.DataFrame.from_dict(
-        rows, "index", columns=["type", "parents", "mechanism", "held-out R²"]
-    )
+        fitted = mechanisms.get(natural(node), mechanisms[node])
+        rows[node] = (columns[node].kind, len(fitted.parents), fitted.description, fitted.score)
+    headings = ["type", "parents", "mechanism", "held-out R²"]
+    table = pd.DataFrame.from_dict(rows, "index", columns=headings)
     return table.astype({"held-out R²": float}).to_string(float_format="{:.3f}".format, na_rep="-")

@@ -3,13 +3,41 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy import special
 
-_STENCIL = 6
+_Gap = Callable[[np.ndarray], np.ndarray]
+_STENCIL, _BISECTIONS = 6, 32  # points to interpolate, and halvings of the cell with a crossing
+_CLEAR_ERRORS, _ROUNDING = 3, 1e-10  # a change must be beyond Monte Carlo error, and rounding
 
 
-def nearest_crossing(
-    points: np.ndarray, curves: np.ndarray, gap: Callable[[np.ndarray], np.ndarray], origin: float
-) -> np.ndarray:
+def tipping_points(
+    correlations: np.ndarray, limits: tuple[float, float], values: np.ndarray, errors: np.ndarray
+) -> list[np.ndarray]:
+    """Return the correlation nearest 0 that changes each value's sign, and each row's top feature."""
+    (low, high), middle = limits, np.searchsorted(correlations, 0)
+    # On this scale the values are smooth right up to the limits.
+    points = special.logit((correlations - low) / (high - low))
+
+    def nearest(curves: np.ndarray, gap: _Gap, crosses: np.ndarray) -> np.ndarray:
+        sides = np.full((2, *crosses.shape), np.nan)
+        sides[:, crosses] = _crossings(points, curves[:, crosses], gap, points[middle])
+        below, above = low + (high - low) * special.expit(sides)
+        return np.where(np.isnan(below) | (abs(above) < abs(below)), above, below)
+
+    doubt = _CLEAR_ERRORS * errors + _ROUNDING * abs(values).max(2, keepdims=True)
+    flips = (values > doubt).any(0) & (values < -doubt).any(0)
+    order = np.argsort(-abs(values[middle]), 1)[None]
+    ranked = np.moveaxis(np.take_along_axis(values, order, 2), 2, -1)
+    passed = (_lead(ranked) < -doubt.max(2)).any(0)
+    return [nearest(values[..., None], lambda v: v[..., 0], flips), nearest(ranked, _lead, passed)]
+
+
+def _lead(ranked: np.ndarray) -> np.ndarray:
+    """Return how far the first feature is ahead of all the rest."""
+    return abs(ranked[..., 0]) - abs(ranked[..., 1:]).max(-1, initial=0)
+
+
+def _crossings(points: np.ndarray, curves: np.ndarray, gap: _Gap, origin: float) -> np.ndarray:
     """Return the crossings nearest ``origin`` below and above it, ``(2, series)``; NaN for none.
 
     Args:
@@ -28,7 +56,7 @@ def nearest_crossing(
                 knots[order:] - knots[:-order]
             )
         low, high = points[cell], points[cell + 1]
-        for _ in range(32):
+        for _ in range(_BISECTIONS):
             x, value = (low + high) / 2, differences[-1]
             for knot, difference in zip(knots[-2::-1], differences[-2::-1], strict=True):
                 value = difference + (x[:, None] - knot) * value

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 import pyro.distributions as dist
 from torch import Tensor
+from torch.distributions import Distribution
 
 from ppshap.distributions.quantiles import normal_cdf
 from ppshap.models.distributions import from_score
@@ -54,26 +55,26 @@ def residual(site: str, mechanism: Mechanism, weight: float) -> Mechanism:
     """Return ``weight`` times how far a site is from its mechanism's mean; linear if that is."""
     if not isinstance(mechanism, Equation):
         return _Residual(site, mechanism, weight)
-    weights = (weight, *(-weight * own for own in mechanism.weights))
+    weights = (weight, *(-weight * slope for slope in mechanism.weights))
     return Equation((site, *mechanism.parents), weights, -weight * mechanism.intercept, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
-class Driven:
-    """A mechanism at the score that ``driver`` gives, or with noise of its own if there is none.
+class Confounded:
+    """A mechanism at the score that ``noise`` gives, or with independent noise if there is none.
 
     Attributes:
         sources: The nodes that it reads in place of some of its parents.
     """
 
     mechanism: Mechanism
-    driver: Score | None
+    noise: Score | None
     sources: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def parents(self) -> tuple[str, ...]:
-        own = (self.sources.get(name, name) for name in self.mechanism.parents)
-        return tuple(dict.fromkeys([*own, *(self.driver.parents if self.driver else ())]))
+        read = (self.sources.get(name, name) for name in self.mechanism.parents)
+        return tuple(dict.fromkeys([*read, *(self.noise.parents if self.noise else ())]))
 
     @property
     def description(self) -> str:
@@ -83,7 +84,7 @@ class Driven:
     def score(self) -> float | None:
         return self.mechanism.score
 
-    def distribution(self, values: Values) -> Any:
+    def distribution(self, values: Values) -> Distribution:
         inputs = {name: values[self.sources.get(name, name)] for name in self.mechanism.parents}
         d = self.mechanism.distribution(inputs)
-        return dist.Delta(from_score(d, self.driver(values)).double()) if self.driver else d
+        return dist.Delta(from_score(d, self.noise(values)).double()) if self.noise else d
