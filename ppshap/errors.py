@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from traceback import walk_stack
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-# What to do about an unknown name that is no slip, by its role.
+_SIMILAR = 0.5  # below difflib's default, so that a name cut short still matches
+# What to do about an unknown name that is no typo, by its role.
 _IF_MEANT = {
     "feature": " To leave a column of rows out, name the others in features=[...].",
     "graph's node": " If it was not measured, name it in hidden=[...].",
@@ -43,42 +43,43 @@ def warn(message: str, category: type[Warning]) -> None:
     warnings.warn(message, category, stacklevel=depth + 1)
 
 
-def listing(items: Iterable[Any], most: int = 8) -> str:
+def listing(items: Iterable[object], most: int = 8) -> str:
     """Return the first few items, and how many more there are."""
     shown = [repr(item.item() if isinstance(item, np.generic) else item) for item in items]
     more = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + more
 
 
-def check_known(name: Any, known: Collection[Any], role: str, place: str) -> None:
+def check_known(name: object, known: Collection[object], role: str, place: str) -> None:
     """Raise unless ``name`` is among ``known``, and suggest a name if one is near."""
     if name in known:
         return
     by_case, typed = {str(other).casefold(): other for other in known}, str(name).casefold()
-    near = [n for n in difflib.get_close_matches(typed, by_case, cutoff=0.5) if _is_slip(typed, n)]
+    close = difflib.get_close_matches(typed, by_case, cutoff=_SIMILAR)
+    near = [n for n in close if _is_typo(typed, n)]
     hint = f"Did you mean {by_case[near[0]]!r}?" if near else f"Choose from {listing(known)}."
     raise ValueError(f"The {role} {name!r} is not {place}. {hint}{_IF_MEANT.get(role, '')}")
 
 
-def _is_slip(typed: str, name: str) -> bool:
+def _is_typo(typed: str, name: str) -> bool:
     """Say whether one is the other cut short, or with a letter in four wrong."""
     short, long = sorted([typed, name], key=len)
     shared = sum(b.size for b in difflib.SequenceMatcher(None, typed, name).get_matching_blocks())
     return long.startswith(short) or len(long) - shared <= max(1, len(long) // 4)
 
 
-def check_unique(names: Iterable[Any], place: str) -> None:
+def check_unique(names: Iterable[object], place: str) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"{place} has {listing(repeated)} more than once.")
 
 
-def check_names(names: Any, what: str) -> list[str]:
+def check_names(names: object, what: str) -> list[str]:
     if isinstance(names, str) or not isinstance(names, Iterable):
         raise TypeError(f"{what} must be a list of names, such as [{names!r}].")
     return list(dict.fromkeys(map(str, names)))
 
 
-def check_seed(random_state: Any) -> int:
+def check_seed(random_state: int | None) -> int:
     """Return a 32-bit seed; a fresh one for None."""
     try:
         return int(np.random.default_rng(random_state).integers(2**32))
@@ -99,7 +100,7 @@ def check_complete(table: pd.DataFrame, place: str) -> None:
             raise not_finite(label, table.index[rows], place)
 
 
-def not_finite(label: Any, rows: Iterable[Any], place: str = "row") -> ValueError:
+def not_finite(label: object, rows: Iterable[object], place: str = "row") -> ValueError:
     return ValueError(
         f"{label!r} is missing, NaN or infinite in {place} {listing(rows)}. Fill it in, drop the "
         "row, or leave the column out."

@@ -5,7 +5,7 @@ from html import escape
 
 import pandas as pd
 
-_OPTIONS = {"float_format": "{:.4g}".format, "max_rows": 60, "max_cols": 12, "min_rows": 20}
+_OPTIONS = {"float_format": "{:.4g}".format, "max_rows": 60, "max_cols": 12}
 
 
 class Printed(ABC):
@@ -15,13 +15,12 @@ class Printed(ABC):
 
     def __repr__(self) -> str:
         title, table, closing = self._parts()
-        return f"{title}\n{table.to_string(**_OPTIONS)}\n{closing}".rstrip("\n")
+        return f"{title}\n{table.to_string(**_OPTIONS, min_rows=20)}\n{closing}".rstrip("\n")
 
     def _repr_html_(self) -> str:
         title, table, closing = self._parts()
-        body = table.to_html(float_format=_OPTIONS["float_format"], max_rows=60, max_cols=12)
         # The classes keep a notebook from reading the text between two dollar signs as TeX.
         return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p>{escape(title)}</p>{body}'
-            f"<p>{escape(closing)}</p></div>"
+            f'<div class="tex2jax_ignore mathjax_ignore"><p>{escape(title)}</p>'
+            f"{table.to_html(**_OPTIONS)}<p>{escape(closing)}</p></div>"
         )

@@ -15,8 +15,7 @@ def distinct(sets: NDArray[np.bool_]) -> tuple[NDArray[np.intp], NDArray[np.intp
     They are sorted so that a set comes after all its subsets.
     """
     packed = np.packbits(np.pad(sets, ((0, 0), (0, max(0, 64 - sets.shape[1])))), axis=1)
-    keys = np.ascontiguousarray(packed).view(
-        ">u8" if packed.shape[1] == 8 else f"V{packed.shape[1]}"
-    )
+    dtype = ">u8" if packed.shape[1] == 8 else f"V{packed.shape[1]}"  # integers sort faster
+    keys = np.ascontiguousarray(packed).view(dtype)
     _, first, which = np.unique(keys[:, 0], return_index=True, return_inverse=True)
     return first, which

@@ -1,16 +1,17 @@
 """The weights that users give to models, graphs, scenarios and orderings."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ppshap.errors import check_known, check_unique, listing
 
+type Weights = ArrayLike | Mapping[Hashable, float] | None
 
-def by_name(weights: Any, items: Any) -> Any:
+
+def by_name(weights: Weights, items: object) -> Weights:
     """Return a Series as a mapping, if the items that it weighs have names to match it by."""
     if isinstance(weights, pd.Series) and isinstance(items, Mapping):
         check_unique(weights.index, "weights")
@@ -18,7 +19,7 @@ def by_name(weights: Any, items: Any) -> Any:
     return weights
 
 
-def probabilities(weights: Any, names: list[Hashable], kind: str) -> NDArray[np.float64]:
+def probabilities(weights: Weights, names: list[Hashable], kind: str) -> NDArray[np.float64]:
     """Return ``weights``, given in order or by name, scaled to sum to 1."""
     if weights is None:
         weights = np.ones(len(names))

@@ -75,11 +75,9 @@ def explain(
         raise TypeError(
             f"model must be a Pyro program, Candidates or Background, not a {type(model).__name__}."
         )
-    world, place = as_payoff(payoff), check_device(device)
-    describe(orderings)
+    payoff, device = as_payoff(payoff), check_device(device)
+    describe(orderings)  # refuses a bad choice before any work is done
     budget = Budget.checked(tolerance, max_samples, random_state, n_jobs, progress)
-    draws = read_draws(posterior_samples)
-    request = Request(
-        rows, as_target(target, place), world, orderings, features, groups, draws, place
-    )
+    draws, explained = read_draws(posterior_samples), as_target(target, device)
+    request = Request(rows, explained, payoff, orderings, features, groups, draws, device)
     return explain_all(request, model, budget)

@@ -4,23 +4,24 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from itertools import compress
 from numbers import Real
-from typing import Any
 
 import pandas as pd
 import torch
 
 from ppshap.errors import check_known, check_unique, listing
 from ppshap.games.players import Players
-from ppshap.indices.choices import resolve
+from ppshap.indices.choices import Choice, resolve
 
 MAX_COALITIONS = 2**20
 
+type Coalition = frozenset[Hashable]
+
 
 def shapley(
-    game: Mapping[frozenset[Any], float] | Callable[[frozenset[Any]], float],
+    game: Mapping[Coalition, float] | Callable[[Coalition], float],
     players: Iterable[Hashable],
     *,
-    orderings: Any = "uniform",
+    orderings: Choice = "uniform",
 ) -> pd.Series:
     """Return each player's exact Shapley value.
 
@@ -55,9 +56,9 @@ def shapley(
 
 
 def _lookup(
-    game: Mapping[Any, float], players: list[Hashable]
-) -> Callable[[frozenset[Any]], float]:
-    payoffs: dict[frozenset[Any], float] = {}
+    game: Mapping[Coalition, float], players: list[Hashable]
+) -> Callable[[Coalition], float]:
+    payoffs: dict[Coalition, float] = {}
     for key, payoff in game.items():
         if not isinstance(key, frozenset | tuple):
             raise TypeError(f"A game's keys are frozensets of players, not {key!r}.")
@@ -66,7 +67,7 @@ def _lookup(
         if payoffs.setdefault(frozenset(key), payoff) != payoff and payoff == payoff:
             raise ValueError(f"The game has two payoffs for {_shown(frozenset(key))}.")
 
-    def worth(coalition: frozenset[Any]) -> float:
+    def worth(coalition: Coalition) -> float:
         if coalition and coalition not in payoffs:
             raise ValueError(f"The game has no payoff for {_shown(coalition)}.")
         return payoffs.get(coalition, 0.0)
@@ -74,5 +75,5 @@ def _lookup(
     return worth
 
 
-def _shown(coalition: frozenset[Any]) -> str:
+def _shown(coalition: Coalition) -> str:
     return f"the coalition {{{listing(sorted(coalition, key=str), most=20)}}}"

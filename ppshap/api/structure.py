@@ -1,7 +1,6 @@
 """Questions about a graph, or about the graph behind a table. Nodes are named by ``str(node)``."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
-from typing import Any
 
 import networkx as nx
 import pandas as pd
@@ -19,10 +18,11 @@ from ppshap.models.candidates import Candidates, DrawnCandidates
 from ppshap.models.model import graph_of
 
 _MAX_DAGS = 2000
-_MAX_AVERAGED, _MAX_AVERAGED_COLUMNS = 200, 30  # variables; four times as many with a target
+_MAX_AVERAGED, _MAX_AVERAGED_COLUMNS = 200, 30  # variables of a graph, and of a table
+_WITH_TARGET = 4  # times as many, since only the target's edges are counted
 
 
-def equivalence_class(graph: Any, knowledge: Knowledge | None = None) -> EquivalenceClass:
+def equivalence_class(graph: object, knowledge: Knowledge | None = None) -> EquivalenceClass:
     """Return the DAGs that a DAG or a partly directed graph stands for, and ``knowledge`` allows.
 
     Args:
@@ -36,7 +36,9 @@ def equivalence_class(graph: Any, knowledge: Knowledge | None = None) -> Equival
     return EquivalenceClass(pattern, check_knowledge(knowledge))
 
 
-def markov_blanket(graph_or_data: Any, target: Hashable, *, alpha: float = 0.01) -> MarkovBlanket:
+def markov_blanket(
+    graph_or_data: object, target: Hashable, *, alpha: float = 0.01
+) -> MarkovBlanket:
     """Return the parents, children and spouses of ``target``. Pass the result as ``orderings``.
 
     Args:
@@ -49,7 +51,7 @@ def markov_blanket(graph_or_data: Any, target: Hashable, *, alpha: float = 0.01)
     return MarkovBlanket.find(dependence, str(target))
 
 
-def consistent_orderings(graphs: Any) -> ConsistentOrderings:
+def consistent_orderings(graphs: object) -> ConsistentOrderings:
     """Return the orderings in which causes precede effects by at least one of ``graphs``.
 
     Args:
@@ -75,7 +77,7 @@ def consistent_orderings(graphs: Any) -> ConsistentOrderings:
 
 
 def pearl_verma_graph(
-    graph_or_data: Any, ordering: Sequence[Hashable], *, alpha: float = 0.01
+    graph_or_data: object, ordering: Sequence[Hashable], *, alpha: float = 0.01
 ) -> nx.DiGraph:
     """Return the sparsest DAG that has this order and implies no false independence (section 2).
 
@@ -91,7 +93,7 @@ def pearl_verma_graph(
 
 
 def average_graph(
-    graph_or_data: Any,
+    graph_or_data: object,
     target: Hashable | None = None,
     *,
     alpha: float = 0.01,
@@ -105,16 +107,17 @@ def average_graph(
     """
     dependence = _dependence(graph_or_data, alpha)
     if target is not None:
-        check_known(str(target), dependence.variables, "target", "among the variables")
+        check_known(target := str(target), dependence.variables, "target", "among the variables")
     most = _MAX_AVERAGED_COLUMNS if isinstance(dependence, Tested) else _MAX_AVERAGED
-    if (count := len(dependence.variables)) > most * (1 if target is None else 4):
+    if (count := len(dependence.variables)) > most * (1 if target is None else _WITH_TARGET):
         raise ValueError(
-            f"There are {count:,} variables; the limit is {most}, or {4 * most} with a target."
+            f"There are {count:,} variables; the limit is {most}, or {_WITH_TARGET * most} "
+            "with a target."
         )
-    return edge_frequencies(dependence, None if target is None else str(target), random_state)
+    return edge_frequencies(dependence, target, random_state)
 
 
-def _dependence(source: Any, alpha: float) -> Dependence:
+def _dependence(source: object, alpha: float) -> Dependence:
     if not isinstance(source, pd.DataFrame):
         return Separation(next(_dags(source, all_needed=False)))
     check_unique([str(label) for label in source], "The table")
@@ -122,7 +125,7 @@ def _dependence(source: Any, alpha: float) -> Dependence:
     return Tested(source.rename(columns=str).infer_objects(), alpha)
 
 
-def _dags(source: Any, all_needed: bool = True) -> Iterator[nx.DiGraph]:
+def _dags(source: object, all_needed: bool = True) -> Iterator[nx.DiGraph]:
     """Yield the DAGs that a graph or model stands for, with a node for each hidden confounder."""
     if callable(source):
         yield graph_of(source)

@@ -1,11 +1,18 @@
 """Explaining a posterior, by drawing graphs and their parameters."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 
-from ppshap.averaging.drawn import most_models, relative_error, with_error
+from ppshap.averaging.drawn import (
+    FIRST_DRAWS,
+    half_variance,
+    most_models,
+    relative_error,
+    with_error,
+)
 from ppshap.averaging.listed import Explain
 from ppshap.belief.posterior import Posterior
 from ppshap.belief.programs import ProgramPosterior
@@ -16,20 +23,20 @@ from ppshap.games.estimate import stderr
 from ppshap.models.informed import Informed
 from ppshap.results.explanation import Explanation
 
-_FIRST_DRAWS = 128
+_MOST_DRAWS = 2**16  # each is a model to build and keep
 
 
 def explain_believed(explain: Explain, posterior: Posterior, budget: Budget) -> Explanation:
-    count, tolerance = _FIRST_DRAWS, budget.tolerance
+    count, tolerance = FIRST_DRAWS, budget.tolerance
     while True:
         models, batches = posterior.draws(count, budget.seed)
-        e, cheap = explain(models, replace(budget, tolerance=tolerance / 2**0.5, drawn=True))
-        e = with_error(e, lambda own: _between(batches, models.weights, own))  # noqa: B023
+        e, cheap = explain(models, replace(half_variance(budget), drawn=True))
+        e = with_error(e, partial(_batch_means_stderr, batches, models.weights))
         deviations = np.square(e.model_values - e.values).sum(2)
         error = relative_error(e, SPREADS * np.tensordot(e.model_weights, deviations, 1) ** 0.5)
         wanted = 2 * count * (error / tolerance) ** 2 if error > tolerance else 0
         wanted = max(wanted, posterior.cheap_draws * cheap)
-        wanted = int(min(wanted, most_models(e, cheap), 2**16))
+        wanted = int(min(wanted, most_models(e, cheap), _MOST_DRAWS))
         if wanted <= count:
             break
         count = wanted
@@ -48,17 +55,18 @@ def with_inference_error(e: Explanation, posterior: ProgramPosterior) -> Explana
     parts = posterior.weights, posterior.log_evidence_stderr, posterior.effective_draws
 
     def error_of(deviations: np.ndarray) -> np.ndarray:
+        by_program = zip(np.split(deviations, ends[:-1]), *parts, strict=True)
         variances = [
-            weight**2 * ((error * own.mean(0)) ** 2 + own.var(0) / draws)
-            for own, weight, error, draws in zip(
-                np.split(deviations, ends[:-1]), *parts, strict=True
-            )
+            weight**2 * ((error * part.mean(0)) ** 2 + part.var(0) / draws)
+            for part, weight, error, draws in by_program
         ]
         return np.sqrt(np.sum(variances, 0))
 
     return with_error(e, error_of) if ends[-1] == len(e.model_weights) else e
 
 
-def _between(batches: np.ndarray, weights: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+def _batch_means_stderr(
+    batches: np.ndarray, weights: np.ndarray, deviations: np.ndarray
+) -> np.ndarray:
     shares = BATCHES * weights * (batches == np.arange(BATCHES)[:, None])
     return stderr(torch.from_numpy(np.tensordot(shares, deviations, 1)), 0).numpy()

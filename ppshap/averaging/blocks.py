@@ -49,9 +49,9 @@ def compute(
     """Return the fields of an `Explanation` that depend on the sum, and ``model_weights``."""
     position = {term: i for i, term in enumerate(dict.fromkeys(terms))}
     distinct, which = list(position), [position[term] for term in terms]
-    merged = model_weights = weights  # as they stand, for one stack of linear models
+    term_weights = model_weights = weights  # as they stand, for one stack of linear models
     if len(terms) == len(weights):
-        merged = weights.new_zeros(len(distinct)).index_add(0, torch.tensor(which), weights)
+        term_weights = weights.new_zeros(len(distinct)).index_add(0, torch.tensor(which), weights)
         variants = torch.tensor([len(term.variants) or 1 for term in terms])
         model_weights = (weights / variants).repeat_interleave(variants)
 
@@ -60,14 +60,14 @@ def compute(
     if not all(term.summation.is_exact for term in distinct):
         per_row = per_row * REPLICATES + len(distinct) * BUCKETS
     blocks = []
-    unconverged: dict[float, float] = {}
+    unconverged: dict[int, float] = {}  # each such row's error
     for rows in torch.arange(len(index)).split(max(1, _MEMORY // per_row)):
-        estimates, sampled = _estimates(distinct, merged, rows, outputs, budget)
+        estimates, sampled = _estimates(distinct, term_weights, rows, outputs, budget)
         fields = averaged_fields(Estimate.join([estimates[i] for i in which]), model_weights)
         blocks.append(fields | {"num_samples": sampled.draws if sampled else 0 * rows})
         if sampled:
             failed = sampled.unconverged
-            unconverged |= dict(torch.stack([rows, sampled.error], 1)[failed].tolist())
+            unconverged |= zip(rows[failed].tolist(), sampled.error[failed].tolist(), strict=True)
     _warn_if_unconverged(unconverged, index, budget.tolerance)
     joined = {k: torch.cat([block[k] for block in blocks], ROW_AXES[k]) for k in blocks[0]}
     if not all(field.isfinite().all() for field in joined.values()):
@@ -92,14 +92,14 @@ def _estimates(
     ], sampled
 
 
-def _warn_if_unconverged(errors: dict[float, float], index: pd.Index, tolerance: float) -> None:
+def _warn_if_unconverged(errors: dict[int, float], index: pd.Index, tolerance: float) -> None:
     if errors:
         worst = max(errors.values())
         problem = f"reached max_samples with an error of {worst:.2g}, above the tolerance"
         if worst <= tolerance:
             problem = "showed differences too rare or uneven to trust its error, or none at all"
         warn(
-            f"Row {listing(index[list(map(int, errors))])} {problem}. The tolerance was "
+            f"Row {listing(index[list(errors)])} {problem}. The tolerance was "
             f"{tolerance:.2g}; a rare effect needs a larger max_samples.",
             ToleranceWarning,
         )

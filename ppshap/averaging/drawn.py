@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
@@ -17,17 +16,17 @@ from ppshap.models.candidates import Candidates, DrawnCandidates
 from ppshap.models.model import Candidate
 from ppshap.results.explanation import Explanation
 
-_FIRST_DRAWS, _MOST_DRAWS = 128, 2**18
-# How many distinct models are worth explaining, if a closed form does not make them cheap.
-_MOST_MODELS = 2**10
-_MOST_VALUES = 2**25
+FIRST_DRAWS, _MOST_DRAWS = 128, 2**18
+# A few draws may all agree only because the others are rare, so few models take more draws.
+_FEW_MODELS, _THOROUGH_DRAWS = 16, 1024
+_MARGIN, _MOST_GROWTH = 1.1, 32  # of the next count of draws, since the error is itself estimated
+_MOST_MODELS = 2**10  # that are worth explaining, if a closed form does not make them cheap
+_MOST_VALUES = 2**25  # of all the models together, to bound memory
+_LEAST_SCALE = 0.1  # of the size of the models' values, for where they cancel in the average
 
 
 def explain_drawn(
-    explain: Explain,
-    population: DrawnCandidates,
-    only_causes_of: str | None,
-    budget: Budget,
+    explain: Explain, population: DrawnCandidates, only_causes_of: str | None, budget: Budget
 ) -> Explanation:
     """Draw models until the error of their average, Monte Carlo error included, is small enough.
 
@@ -37,7 +36,7 @@ def explain_drawn(
     stream, counts = population.stream(budget.seed, only_causes_of), Counter[Hashable]()
     models: dict[Hashable, Candidate] = {}
     families = defaultdict[Hashable, Counter[Family]](Counter)
-    wanted, limit = _FIRST_DRAWS, _FIRST_DRAWS
+    wanted, limit = FIRST_DRAWS, FIRST_DRAWS
     while True:
         for key, graph, build in islice(stream, wanted - counts.total()):
             counts[key] += 1
@@ -47,16 +46,15 @@ def explain_drawn(
                 if len(models) >= limit:
                     break
         draws, drawn = counts.total(), Candidates(list(models.values()), list(counts.values()))
-        e, cheap = explain(drawn, replace(budget, tolerance=budget.tolerance / 2**0.5))
-        e = with_error(e, partial(_of_independent_draws, e.model_weights / (draws - 1)))
+        e, cheap = explain(drawn, half_variance(budget))
+        e = with_error(e, partial(_independent_stderr, e.model_weights / (draws - 1)))
         error, limit = relative_error(e), most_models(e, cheap)
-        # A few draws may all agree only because the others are rare.
-        least = 8 * _FIRST_DRAWS if cheap or len(models) < 16 else _FIRST_DRAWS
+        least = _THOROUGH_DRAWS if cheap or len(models) < _FEW_MODELS else FIRST_DRAWS
         converged = error <= budget.tolerance and draws >= least
         if converged or draws >= _MOST_DRAWS or len(models) >= limit:
             break
-        needed = 1.1 * draws * (error / budget.tolerance) ** 2
-        wanted = int(np.clip(needed, max(least, draws + 1), min(32 * draws, _MOST_DRAWS)))
+        needed = _MARGIN * draws * (error / budget.tolerance) ** 2
+        wanted = int(np.clip(needed, max(least, draws + 1), min(_MOST_GROWTH * draws, _MOST_DRAWS)))
     if error > budget.tolerance:
         warn(
             f"{draws:,} draws from the {population.size:,} graphs, the most for such a question, "
@@ -74,15 +72,21 @@ def explain_drawn(
     )
 
 
+def half_variance(budget: Budget) -> Budget:
+    """Leave half of the variance that the tolerance allows for the draw of models."""
+    return replace(budget, tolerance=budget.tolerance / 2**0.5)
+
+
 def most_models(e: Explanation, cheap: bool) -> int:
-    fitting = _MOST_VALUES // e.values.size
-    return fitting if cheap else min(fitting, _MOST_MODELS)
+    affordable = _MOST_VALUES // e.values.size
+    return affordable if cheap else min(affordable, _MOST_MODELS)
 
 
 def relative_error(e: Explanation, least_scale: np.ndarray | float = 0.0) -> float:
-    # Where the models' values cancel, a tenth of their own size is the yardstick.
-    own = np.tensordot(e.model_weights, np.linalg.norm(e.model_values, axis=2), 1)
-    scale = np.maximum(np.maximum(np.linalg.norm(e.values, axis=1), 0.1 * own), least_scale)
+    size = np.tensordot(e.model_weights, np.linalg.norm(e.model_values, axis=2), 1)
+    scale = np.maximum(
+        np.maximum(np.linalg.norm(e.values, axis=1), _LEAST_SCALE * size), least_scale
+    )
     return float((np.linalg.norm(e.stderr, axis=1) / np.where(scale > 0, scale, 1)).max())
 
 
@@ -95,13 +99,13 @@ def with_error(e: Explanation, error_of: Callable[[np.ndarray], np.ndarray]) -> 
         "full_stderr": e.model_base_values + gaps,
         "intervenability_stderr": abs(gaps),
     }
-    errors: dict[str, Any] = {}
-    for name, own in by_model.items():
-        deviations = own - own[0]
+    errors = {}
+    for name, values in by_model.items():
+        deviations = values - values[0]
         deviations -= np.tensordot(e.model_weights, deviations, 1)
         errors[name] = np.hypot(getattr(e, name), error_of(deviations))
     return replace(e, **errors)
 
 
-def _of_independent_draws(shares: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+def _independent_stderr(shares: np.ndarray, deviations: np.ndarray) -> np.ndarray:
     return np.tensordot(shares, deviations**2, 1) ** 0.5

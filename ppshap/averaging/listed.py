@@ -1,6 +1,7 @@
 """Explaining models that are listed with their weights."""
 
 from collections.abc import Callable, Hashable, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,10 @@ from ppshap.questions.question import Request
 from ppshap.questions.rows import as_data
 from ppshap.results.explanation import Explanation
 
+type _Problems = Mapping[Hashable, Problem]  # by name, which is None for a lone model
+type _Evaluations = Mapping[Hashable, Evaluation]
+type Explain = Callable[[Candidates, Budget], Answer]
+
 
 class Answer(NamedTuple):
     """An explanation, and whether closed forms make more such models cost next to nothing."""
@@ -32,39 +37,33 @@ class Answer(NamedTuple):
     is_cheap: bool
 
 
-type Explain = Callable[[Candidates, Budget], Answer]
-
-
 def explain_listed(request: Request, candidates: Candidates, budget: Budget) -> Answer:
-    named, weights = (
-        dict(zip(candidates.names, candidates.models, strict=True)),
-        torch.tensor(candidates.weights),
-    )
+    named = dict(zip(candidates.names, candidates.models, strict=True))
+    weights = torch.tensor(candidates.weights)
     with isolated(budget.seed):
         question, models = request.put_to(named, budget.tolerance)
         problems = for_each(models, lambda model: Problem(question, model))
-        together = evaluate_together(list(problems.values()))
-        evaluations = (
-            dict.fromkeys(problems, together) if together else for_each(problems, evaluate)
-        )
-        _check_same_shape(evaluations)
+        stack = evaluate_together(list(problems.values()))
+        evaluations = dict.fromkeys(problems, stack) if stack else for_each(problems, evaluate)
+        target = next(iter(evaluations.values())).target
+        shape = target.output_shape
+        _check_same_shape(evaluations, target.name)
         _warn_if_slow(evaluations)
-        terms = _terms(problems, evaluations)
-        first = next(iter(evaluations.values()))
-        shape = first.target.output_shape
-        fields = compute(
-            terms[:1] if together else terms, weights, question.table.index, shape, budget
-        )
+        # A stack of linear models is one evaluation, with an axis of models.
+        summed = dict(islice(evaluations.items(), 1)) if stack else evaluations
+        terms = _terms(problems, summed)
+        fields = compute(terms, weights, question.table.index, shape, budget)
     size = fields["values"].abs().sum(1) + fields["base_values"].abs()
     fields["full_values"] = question.target.verified(fields["full_values"], size)
     if not question.world.only_intervenes:
         undefined = torch.full_like(fields["intervenability"], torch.nan)
         fields |= {"intervenability": undefined, "intervenability_stderr": undefined}
 
-    ancestors, believed = _ancestors(problems, evaluations, bool(together)), weights > 0
+    ancestors, believed = _ancestors(problems, summed), weights > 0
     edges, model_edges = _edges(problems, evaluations)
     positions = [i if len(i) > 1 else i[0] for i in np.ndindex(*shape)] if shape else None
     explanation = Explanation(
+        # A target that is one number has no axis of outputs.
         **{k: (v if shape or v.dim() == 1 else v[..., 0]).numpy() for k, v in fields.items()},
         data=as_data(question.table, question.players),
         index=question.table.index,
@@ -74,18 +73,16 @@ def explain_listed(request: Request, candidates: Candidates, budget: Budget) -> 
         model_edges=model_edges,
         feature_names=question.players.labels,
         members=question.players.members,
-        output_names=positions and (first.target.output_names or positions),
+        output_names=positions and (target.output_names or positions),
         target=question.target.name,
         payoff=question.payoff,
         orderings=describe(question.orderings),
-        estimator=" and ".join(dict.fromkeys(term.label for term in dict.fromkeys(terms))),
+        estimator=" and ".join(dict.fromkeys(term.label for term in terms)),
     )
     return Answer(explanation, all(term.summation.game.closed_form for term in terms))
 
 
-def _terms(
-    problems: Mapping[Hashable, Problem], evaluations: Mapping[Hashable, Evaluation]
-) -> list[Term]:
+def _terms(problems: _Problems, evaluations: _Evaluations) -> list[Term]:
     """Return each model's term. Models that share an evaluation share that too."""
     terms: dict[Evaluation, Term] = {}
     for name, evaluation in evaluations.items():
@@ -96,21 +93,16 @@ def _terms(
     return [terms[evaluation] for evaluation in evaluations.values()]
 
 
-def _ancestors(
-    problems: Mapping[Hashable, Problem], evaluations: Mapping[Hashable, Evaluation], together: bool
-) -> Tensor:
+def _ancestors(problems: _Problems, evaluations: _Evaluations) -> Tensor:
     """Return which players can affect the target, ``(models, players)``."""
-    distinct = list(evaluations.items())[: 1 if together else None]
     parts = [
         problems[name].ancestors(x.graph) if x.ancestors is None else x.ancestors
-        for name, x in distinct
+        for name, x in evaluations.items()
     ]
     return torch.vstack([part.double() for part in parts])
 
 
-def _edges(
-    problems: Mapping[Hashable, Problem], evaluations: Mapping[Hashable, Evaluation]
-) -> tuple[list[Edge], np.ndarray]:
+def _edges(problems: _Problems, evaluations: _Evaluations) -> tuple[list[Edge], np.ndarray]:
     graphs = [problems[name].model.parents(x.graph) for name, x in evaluations.items()]
     edges, present = GraphList.of(graph or {} for graph in graphs).edges
     known = np.array([graph is not None for graph in graphs])[:, None]
@@ -118,14 +110,13 @@ def _edges(
     return edges, np.where(known, present.toarray(), np.nan).repeat(copies, 0)
 
 
-def _check_same_shape(evaluations: Mapping[Hashable, Evaluation]) -> None:
+def _check_same_shape(evaluations: _Evaluations, target: str) -> None:
     shapes = {name: x.target.output_shape for name, x in evaluations.items()}
     if len(set(shapes.values())) > 1:
-        target = next(iter(evaluations.values())).target.name
         raise ValueError(f"The candidates give {target!r} different shapes: {shapes}.")
 
 
-def _model_names(evaluations: Mapping[Hashable, Evaluation]) -> list[Hashable]:
+def _model_names(evaluations: _Evaluations) -> list[Hashable]:
     if None in evaluations:
         return list(range(len(evaluations[None].variants) or 1))
     names: list[Hashable] = []
@@ -134,7 +125,7 @@ def _model_names(evaluations: Mapping[Hashable, Evaluation]) -> list[Hashable]:
     return names
 
 
-def _warn_if_slow(evaluations: Mapping[Hashable, Evaluation]) -> None:
+def _warn_if_slow(evaluations: _Evaluations) -> None:
     if slow := {name: x.obstacle for name, x in evaluations.items() if x.obstacle}:
         subject = "The model" if None in slow else f"Candidate {listing(slow)}"
         warn(

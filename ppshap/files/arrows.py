@@ -15,7 +15,7 @@ from ppshap.errors import check_unique
 from ppshap.files.lines import MAX_EDGES, add_edge, on_line
 from ppshap.graphs.pattern import Pattern, ends_of, is_latent
 
-_MAX_DEPTH = 50
+_MAX_DEPTH = 50  # of braces, well within Python's limit on recursion
 _TOKEN = re.compile(
     r"""(?P<skip>\s+|//[^\n]*|\#[^\n]*|/\*.*?\*/)
     |(?P<quoted>"(?:[^"\\]|\\.)*+")
@@ -65,9 +65,8 @@ def _tokens(text: str) -> Iterator[_Token]:
         if match.lastgroup == "quoted":
             yield _Token("quoted", match[0][1:-1].replace('\\"', '"').replace("\\\n", ""), line)
         elif match.lastgroup != "skip":
-            yield _Token(
-                match[0] if match.lastgroup == "sign" else str(match.lastgroup), match[0], line
-            )
+            kind = match[0] if match.lastgroup == "sign" else str(match.lastgroup)
+            yield _Token(kind, match[0], line)
         position, line = match.end(), line + match[0].count("\n")
     yield _Token("end", "the end", line)
 
@@ -95,37 +94,34 @@ class _Parser:
 
         # Exporters number their nodes and put the names in labels. Other labels are for display.
         numbered = self.dialect in _DOT and all(name.isdigit() for name in self.nodes)
-        names = {n: own.get("label", n) if numbered else n for n, own in self.nodes.items()}
+        names = {n: given.get("label", n) if numbered else n for n, given in self.nodes.items()}
         check_unique(list(names.values()), "The graph")
         pattern = Pattern()
-        for name, own in self.nodes.items():
-            pattern.add_node(names[name], own)
-        for a, b, mark, own in self.edges.values():
+        for name, attributes in self.nodes.items():
+            pattern.add_node(names[name], attributes)
+        for a, b, mark, attributes in self.edges.values():
             with on_line(mark.line):
                 # DOT has two marks, and leaves the rest to attributes. Any other mark is meant.
                 meant = {} if mark.text in ("->", "--") else {"mark": mark.text}
-                add_edge(pattern, names[a], names[b], own | meant, ends_of(mark.text))
+                add_edge(pattern, names[a], names[b], attributes | meant, ends_of(mark.text))
         return pattern
 
     def _statements(self, scope: _Scope, closing: str, depth: int) -> None:
         if depth > _MAX_DEPTH:
             raise self._error(f"at most {_MAX_DEPTH} levels of braces")
         while not self._take(closing):
-            following = self._next_two()[1].kind
             if self._take(";", ","):
                 continue
-            if following == "=" and self._next_two()[0].kind == "name":  # an option of the drawing
+            kinds = [token.kind for token in self._next_two()]
+            may_set_defaults = kinds[1] == "[" and self.dialect in _DOT
+            if kinds == ["name", "="]:  # an option of the drawing
                 self.position += 2
                 self._need("name", "quoted", "html")
-            elif (
-                following == "["
-                and self.dialect in _DOT
-                and (word := self._keyword("graph", "node", "edge"))
-            ):
-                own = self._attributes()
-                if word == "node" and is_latent("node [...]", own):
+            elif may_set_defaults and (word := self._keyword("graph", "node", "edge")):
+                attributes = self._attributes()
+                if word == "node" and is_latent("node [...]", attributes):
                     raise self._error("latent marks on the nodes themselves, not as a default,")
-                scope.edge_defaults |= own if word == "edge" else {}
+                scope.edge_defaults |= attributes if word == "edge" else {}
             else:
                 self._chain(scope, depth)
 
@@ -134,24 +130,20 @@ class _Parser:
         group = self._group(scope, depth)
         self._mark(group, self._attributes(), start)
         joined: list[tuple[Collection[str], Collection[str], _Token]] = []
-        own: Attributes = {}
+        attributes: Attributes = {}
         while mark := self._take("mark"):
             joined.append((group, group := self._group(scope, depth), mark))
-            own |= self._attributes()
+            attributes |= self._attributes()
         for causes, effects, mark in joined:
             if len(self.edges) + len(causes) * len(effects) > MAX_EDGES:
                 raise ValueError(f"Line {mark.line}: the limit is {MAX_EDGES:,} edges.")
             defaults = dict(scope.edge_defaults)
             for a, b in product(causes, effects):
-                edge = self.edges.setdefault(self._identity(a, b, own), (a, b, mark, {**defaults}))
-                edge[-1].update(own)
+                key = self._identity(a, b, attributes)
+                self.edges.setdefault(key, (a, b, mark, {**defaults}))[-1].update(attributes)
         following = self.tokens[self.position]
-        if (
-            not depth
-            and not joined
-            and (after_comma or following.kind == ",")
-            and start.line in self.arrow_lines
-        ):
+        in_list = after_comma or following.kind == ","
+        if in_list and not depth and not joined and start.line in self.arrow_lines:
             raise ValueError(
                 f"Line {start.line}: put a list of nodes in braces, as in {{a b}} -> c."
             )
@@ -159,12 +151,12 @@ class _Parser:
         if not self.dialect and not depth and same_line and following.kind in ("name", "quoted"):
             raise self._error("an arrow, a new line, or double quotes around a name with a space")
 
-    def _identity(self, a: str, b: str, own: Attributes) -> Hashable:
+    def _identity(self, a: str, b: str, attributes: Attributes) -> Hashable:
         """In DOT, an edge that is stated again is the same one if strict, or under the same key."""
-        if self.dialect not in _DOT or not (self.strict or "key" in own):
+        if self.dialect not in _DOT or not (self.strict or "key" in attributes):
             return len(self.edges)
         pair = (a, b) if self.dialect == "digraph" else frozenset((a, b))
-        return pair if self.strict else (pair, own["key"])
+        return pair if self.strict else (pair, attributes["key"])
 
     def _mark(self, nodes: Collection[str], attributes: Attributes, at: _Token) -> None:
         if self.dialect not in _DOT:
@@ -200,9 +192,8 @@ class _Parser:
         while self._take("["):
             while not self._take("]"):
                 key = self._need("name", "quoted").text.lower()
-                attributes[key] = (
-                    self._need("name", "quoted", "html").text if self._take("=") else "true"
-                )
+                value = self._take("=") and self._need("name", "quoted", "html")
+                attributes[key] = value.text if value else "true"
                 self._take(",", ";")
         return attributes
 

@@ -7,25 +7,22 @@ import networkx as nx
 from ppshap.errors import check_unique
 from ppshap.graphs.pattern import Pattern, is_true
 
+_QUOTED_FLAG = re.compile(r'\bdirected\s+"(\w+)"')
 _DIRECTIONS = {"first": "back", "last": "forward"}
 
 
 def read(text: str) -> Pattern:
     # networkx takes any text for true.
-    text = re.sub(
-        r'\bdirected\s+"(\w+)"', lambda m: f"directed {is_true(m[1], 'directed'):d}", text
-    )
+    text = _QUOTED_FLAG.sub(lambda m: f"directed {is_true(m[1], 'directed'):d}", text)
     try:
         graph = nx.parse_gml(text, label=None)
     except (nx.NetworkXError, AttributeError, IndexError, RecursionError, TypeError) as error:
         raise ValueError(f"It is not valid GML; a position is (line, column): {error}") from None
-    names = {
-        node: str(own.get("label", own.get("name", node))) for node, own in graph.nodes.items()
-    }
+    names = {n: str(data.get("label", data.get("name", n))) for n, data in graph.nodes.items()}
     check_unique(list(names.values()), "The graph")
-    for *_, own in graph.edges(data=True):
-        if isinstance(graphics := own.get("graphics"), dict):
-            own |= _as_dot(graphics)
+    for *_, data in graph.edges(data=True):
+        if isinstance(graphics := data.get("graphics"), dict):
+            data |= _as_dot(graphics)
     return Pattern.of(nx.relabel_nodes(graph, names))
 
 

@@ -14,6 +14,7 @@ from ppshap.graphs.acyclic import causal_order
 from ppshap.graphs.pattern import Pattern
 
 MAX_BYTES, MAX_LINES = 2_000_000, 100_000
+_SYMBOL_LENGTH = 2  # names this short, such as x and X, are often meant to differ
 
 _FORMATS: list[tuple[str, Callable[[str], Pattern]]] = [
     (r"^[ \t]*graph[ \t]+(nodes|edges)[ \t]*:", tetrad.read),
@@ -62,8 +63,7 @@ def _check_spelling(pattern: Pattern) -> None:
     spellings: dict[str, str] = {}
     for name in pattern.nodes:
         plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-        # Symbols such as x and X are often meant to differ.
-        if len(plain) > 2 and spellings.setdefault(plain, name) != name:
+        if len(plain) > _SYMBOL_LENGTH and spellings.setdefault(plain, name) != name:
             raise ValueError(
                 f"{spellings[plain]!r} and {name!r} look like one node. Spell them alike."
             )

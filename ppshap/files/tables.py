@@ -110,9 +110,8 @@ def _without_header(rows: list[Row]) -> Pattern:
         )
     marked = len(first) == 3 and MARK.fullmatch(first[1])
     # A first line whose names occur nowhere else may as well be a header in other words.
-    if not marked and (
-        len(first) != 2 or not any(set(first) & set(cells) for _, cells in rows[1:])
-    ):
+    is_edge = len(first) == 2 and any(set(first) & set(cells) for _, cells in rows[1:])
+    if not (marked or is_edge):
         raise ValueError(
             f"Line {number}: {first[:8]} is not understood. An edge list needs a header such as "
             "cause,effect; an adjacency table needs the same names along its top and its side."

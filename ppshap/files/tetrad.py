@@ -6,6 +6,7 @@ from ppshap.errors import check_known, listing, warn
 from ppshap.files.lines import add_edge, on_line
 from ppshap.graphs.pattern import Pattern, ends_of
 
+_MAX_LINE = 2000  # characters of an edge's line that are read, since the patterns backtrack
 _HEADING = re.compile(r"(graph +(?:node +)?\w+|\w+ +triples[^:]*):(.*)", re.I)
 _MARK = re.compile(r"\s([<o-]-+[>o]?|->)\s")
 # What Tetrad adds after an edge: bootstrap frequencies, and properties such as "dd" and "pl".
@@ -49,7 +50,7 @@ def _read_nodes(pattern: Pattern, line: str) -> None:
 
 
 def _read_edge(pattern: Pattern, line: str, section: str) -> None:
-    parts = _MARK.split(re.sub(r"^\d+[.)] ?(?=\S+.* )", "", _NOTES.sub("", line[:2000])))
+    parts = _MARK.split(re.sub(r"^\d+[.)] ?(?=\S+.* )", "", _NOTES.sub("", line[:_MAX_LINE])))
     if len(parts) != 3 or section != "graph edges":
         raise ValueError(
             f'Expected an edge like "1. a --> b" under "Graph Edges:", not {line[:80]!r}.'

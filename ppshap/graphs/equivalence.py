@@ -22,6 +22,7 @@ from ppshap.graphs.pattern import Edge, Pattern, shown
 
 MAX_PARTS = 20_000
 MAX_SAMPLED = 2_000_000  # nodes, in all the graphs of one sample
+_SMALL_CLIQUE = 6  # a larger one is shuffled, since the recursion would visit all its subsets
 
 Parents = dict[str, frozenset[str]]
 _Part = frozenset[str]
@@ -52,19 +53,14 @@ class EquivalenceClass:
         self._free = nx.Graph(edge for edge in dag.edges if edge not in self._fixed)
         # A DAG stands for its whole class, but the arrows of a partly directed graph all stay.
         kept = pattern.edges["directed"] if pattern.edges["undirected"] else {}
-        self._banned = {
-            (a, b)
-            for a, b in self._free.to_directed().edges
-            if (b, a) in kept or not knowledge.allows(a, b)
-        }
+        arcs = self._free.to_directed().edges
+        self._banned = {(a, b) for a, b in arcs if (b, a) in kept or not knowledge.allows(a, b)}
         self._counts: dict[_Part, int] = {}
         self._choices: dict[_Part, tuple[list[_Choice], list[int]]] = {}
         self._parts = self._split(self._free)
 
-        missing = [
-            e for e in knowledge.required if not (dag.has_edge(*e) or dag.has_edge(*e[::-1]))
-        ]
-        if missing:
+        adjacent = dag.to_undirected(as_view=True).has_edge
+        if missing := [edge for edge in knowledge.required if not adjacent(*edge)]:
             raise ValueError(
                 f"The required {listing(shown(missing, 'directed'))} is not in the graph."
             )
@@ -99,13 +95,20 @@ class EquivalenceClass:
         return {cause for cause, _ in (*self._fixed, *free)}
 
     def parent_sets(self) -> Iterator[Parents]:
-        return map(self._parents, self._orientations(self._parts))
+        pending: list[tuple[list[Edge], list[_Part]]] = [([], self._parts)]
+        while pending:
+            edges, parts = pending.pop()
+            if parts:
+                choices = reversed(self._sources(parts[0])[0])
+                pending += [(edges + choice.edges, choice.parts + parts[1:]) for choice in choices]
+            else:
+                yield self._parents(edges)
 
     def draw(self, generator: random.Random) -> Parents:
         edges, pending = list[Edge](), list(self._parts)
         while pending:
             part = pending.pop()
-            if len(part) > 6 and self._count(part) == math.factorial(len(part)):  # a large clique
+            if len(part) > _SMALL_CLIQUE and self._count(part) == math.factorial(len(part)):
                 edges += combinations(generator.sample(sorted(part), len(part)), 2)
             else:
                 choices, cumulative = self._sources(part)
@@ -120,16 +123,6 @@ class EquivalenceClass:
             added[effect].append(cause)
         fixed = self._fixed_parents
         return fixed | {node: fixed[node].union(causes) for node, causes in added.items()}
-
-    def _orientations(self, parts: list[_Part]) -> Iterator[list[Edge]]:
-        pending: list[tuple[list[Edge], list[_Part]]] = [([], parts)]
-        while pending:
-            edges, parts = pending.pop()
-            if not parts:
-                yield edges
-                continue
-            choices = reversed(self._sources(parts[0])[0])
-            pending += [(edges + choice.edges, choice.parts + parts[1:]) for choice in choices]
 
     def _split(self, graph: nx.Graph) -> list[_Part]:
         return sorted((frozenset(c) for c in nx.connected_components(graph) if len(c) > 1), key=min)
@@ -180,8 +173,7 @@ class EquivalenceClass:
 
 
 def as_dag(parents: Parents) -> nx.DiGraph:
-    graph = nx.DiGraph()
-    graph.add_nodes_from(parents)
+    graph = nx.empty_graph(parents, nx.DiGraph)
     graph.add_edges_from((cause, node) for node in parents for cause in sorted(parents[node]))
     return graph
 
@@ -208,9 +200,9 @@ def _extension(pattern: Pattern) -> nx.DiGraph:
     """Return one DAG that keeps the arrows and adds no collider, or raise naming the conflict."""
     if pattern.edges["bidirected"]:
         remedy = "pass the graph itself in place of its class"
-        if loose := pattern.edges["undirected"]:
+        if undirected := pattern.edges["undirected"]:
             remedy = (
-                f"direct {listing(shown(loose, 'undirected'))}; if you are unsure how, pass a "
+                f"direct {listing(shown(undirected, 'undirected'))}; if you are unsure how, pass a "
                 "list with one graph for each way"
             )
         raise ValueError(
@@ -242,17 +234,17 @@ def _extension(pattern: Pattern) -> nx.DiGraph:
 def _peel(pattern: Pattern, nodes: set[str]) -> tuple[list[str], set[str]]:
     """Remove nodes that can be sinks while there are any (Dor and Tarsi, 1992); return the rest."""
     directed = pattern.directed_part().subgraph(nodes).copy()
-    loose = nx.Graph(filter(nodes.issuperset, pattern.edges["undirected"]))
-    loose.add_nodes_from(nodes)
-    skeleton, order = nx.compose(loose, directed.to_undirected()), []
+    undirected = nx.Graph(filter(nodes.issuperset, pattern.edges["undirected"]))
+    undirected.add_nodes_from(nodes)
+    skeleton, order = nx.compose(undirected, directed.to_undirected()), []
     pending = [node for node in pattern.nodes if node in nodes]
     while pending:
         node = pending.pop()
         if node in skeleton and not directed.succ[node]:
-            pairs = product(loose[node], skeleton[node])
+            pairs = product(undirected[node], skeleton[node])
             if all(a == b or skeleton.has_edge(a, b) for a, b in pairs):
                 order.append(node)
                 pending += sorted(skeleton[node])
-                for graph in (skeleton, loose, directed):
+                for graph in (skeleton, undirected, directed):
                     graph.remove_node(node)
     return order, set(skeleton)

@@ -11,7 +11,7 @@ from ppshap.graphs.projection import Projection
 
 
 class Confounding(NamedTuple):
-    """A feature, an effect of it that hidden causes tie it to, and the path of those causes."""
+    """A feature, an effect of it in the same district, and the bidirected path between them."""
 
     feature: str
     effect: str
@@ -39,22 +39,22 @@ def find_hedge(
 def tied_to_effect(graph: Projection, features: Collection[str]) -> Confounding | None:
     """Return a feature that is in one district with its child, if there is one."""
     pairs = [(a, b) for a, b in graph.directed.edges if a in features and b in graph.district(a)]
-    return min((tie(graph, *pair) for pair in pairs), key=lambda own: len(own.path), default=None)
+    return min((_path(graph, *pair) for pair in pairs), key=lambda c: len(c.path), default=None)
 
 
 def find_clash(graph: Projection, features: Collection[str], target: str) -> Confounding | None:
-    """Return a tie between the natural run and the held one, which the marginal payoff joins."""
+    """Return confounding across the natural run and the held one in the marginal payoff."""
     between = graph.within(graph.directed.nodes - set(features)).above([target]).directed
     inputs = {parent for node in between for parent in graph.parents(node) if parent in features}
     moved = set().union(*(nx.descendants(graph.directed, name) for name in inputs))
     graph = graph.above([target])
     for source in graph.above(inputs if len(inputs) > 1 else []).order:
         for node in sorted(moved.intersection(between, graph.district(source)) - {source}):
-            return tie(graph, source, node)
+            return _path(graph, source, node)
     return None
 
 
-def tie(graph: Projection, feature: str, effect: str) -> Confounding:
+def _path(graph: Projection, feature: str, effect: str) -> Confounding:
     path = feature
     for a, b in pairwise(nx.shortest_path(graph.confounded, feature, effect)):
         cause = graph.confounded[a][b]["cause"]

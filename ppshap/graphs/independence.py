@@ -1,8 +1,7 @@
 """Tests of conditional independence. Each returns a p-value, and a tie-breaker for zeros."""
 
 from functools import cache
-from itertools import combinations
-from typing import Any
+from itertools import combinations, compress, count, islice
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,14 @@ from ppshap.errors import listing
 
 MAX_LEVELS = 100
 _FEW_VALUES = 8  # numbers with no more distinct values than this count as categories
-_SHUFFLES = 6
+_SHUFFLES, _WORTH_SHUFFLING = 6, 0.05  # shuffling only raises a p-value, so a larger one needs none
+_HEAVY_TAILS = 9  # the kurtosis of an exponential, above which ranks are tested too
+_TINY = 1e-300  # keeps 0 / 0 at 0
+_SKEWED = 0.98  # the correlation with its normal scores below which a column needs those too
+_MIN_FREEDOM = 5  # residual degrees of freedom, for an F-test to be trusted
+_ROWS_PER_TERM = 4  # with fewer, the additive fit would absorb interactions
+_PAIR_Z, _MAX_PAIRS = 5, 10  # a z-score that chance hardly reaches among all pairs; the most kept
+_NULL_EIGENVALUE, _NULL_NORM, _NULL_LOADING = 1e-12, 1e-9, 1e-4  # each is zero but for rounding
 
 Array = NDArray[np.float64]
 
@@ -34,7 +40,7 @@ class Counts:
         for other in given:
             strata = pd.factorize(strata * MAX_LEVELS + self._codes[other])[0]
         statistic, freedom = _g_statistic(strata, x, y)
-        if not freedom or special.chdtrc(freedom, statistic) > 0.05:
+        if not freedom or special.chdtrc(freedom, statistic) > _WORTH_SHUFFLING:
             return 1.0, -statistic
         # In sparse strata the statistic runs high. Shuffling within them shows by how much.
         rng, order = np.random.default_rng(0), np.argsort(strata, kind="stable")
@@ -48,7 +54,7 @@ class Counts:
         return []
 
 
-def _g_statistic(strata: NDArray[Any], x: NDArray[Any], y: NDArray[Any]) -> tuple[float, int]:
+def _g_statistic(strata: np.ndarray, x: np.ndarray, y: np.ndarray) -> tuple[float, int]:
     """Return G and its degrees of freedom. Unlike Pearson's, one rare cell cannot inflate it."""
     shape = strata.max() + 1, x.max() + 1, y.max() + 1
     cells = np.ravel_multi_index((strata, x, y), shape)
@@ -76,18 +82,18 @@ class Regression:
         return self._designs(target)[0].pairs
 
     def _design(self, target: str) -> list[_Design]:
-        curves, lines = (
-            {n: c for n, c in x.items() if n != target} for x in (self._curves, self._lines)
-        )
+        curves = {name: basis for name, basis in self._curves.items() if name != target}
+        lines = {name: self._lines[name] for name in curves}
         versions = [self._lines[target]]
+        kurtosis = len(self._table) * (versions[0] ** 4).sum()
         # A few huge values fool the F-test, and ranks bend straight lines, so both must agree.
-        if not is_discrete(self._table[target]) and len(self._table) * (versions[0] ** 4).sum() > 9:
+        if not is_discrete(self._table[target]) and kurtosis > _HEAVY_TAILS:
             versions.append(_orthonormal(_normal_scores(self._table[target])[:, None]))
         return [_Design(y, curves, lines) for y in versions]
 
 
 class _Design:
-    """One target, with the terms that each other column offers to explain it."""
+    """One target, with the terms that each other column adds to its regression."""
 
     def __init__(self, y: Array, curves: dict[str, Array], lines: dict[str, Array]) -> None:
         self.pairs = _interacting_pairs(y, curves, lines)
@@ -95,34 +101,33 @@ class _Design:
         for a, b in self.pairs:
             products = lines[a][:, :, None] * lines[b][:, None]
             terms[frozenset([a, b])] = _orthonormal(products.reshape(len(y), -1))
-        ends = np.cumsum([basis.shape[1] for basis in terms.values()])
-        self._terms = {
-            k: range(e - t.shape[1], e) for (k, t), e in zip(terms.items(), ends, strict=True)
-        }
-        self._line = {n: self._terms[frozenset([n])][: own.shape[1]] for n, own in lines.items()}
+        columns = count()
+        self._terms = {k: list(islice(columns, basis.shape[1])) for k, basis in terms.items()}
+        self._line = {n: self._terms[frozenset([n])][: x.shape[1]] for n, x in lines.items()}
         design = np.hstack(list(terms.values()))
-        self._gram, self._cross, self._own = design.T @ design, design.T @ y, y.T @ y
+        self._gram, self._cross, self._scatter = design.T @ design, design.T @ y, y.T @ y
         self._rows, self._residuals = len(y), cache(self._unexplained)
 
     def _columns(self, names: frozenset[str]) -> frozenset[int]:
-        return frozenset(c for needs, own in self._terms.items() if needs <= names for c in own)
+        return frozenset(c for needs, term in self._terms.items() if needs <= names for c in term)
 
     def _unexplained(self, columns: frozenset[int]) -> tuple[Array, int]:
         """Return the target's residual scatter on ``columns``, and how many of them count."""
         x = sorted(columns)
         scales, axes = np.linalg.eigh(self._gram[np.ix_(x, x)])
-        kept = scales > 1e-12
+        kept = scales > _NULL_EIGENVALUE
         explained = axes[:, kept].T @ self._cross[x] / np.sqrt(scales[kept, None])
-        return self._own - explained.T @ explained, int(kept.sum())
+        return self._scatter - explained.T @ explained, int(kept.sum())
 
     def p_value(self, name: str, given: frozenset[str]) -> tuple[float, float]:
         before, rank = self._residuals(known := self._columns(given))
         scales, axes = np.linalg.eigh(before)
-        whiten = axes[:, scales > 1e-12] / np.sqrt(scales[scales > 1e-12])
+        kept = scales > _NULL_EIGENVALUE
+        whiten = axes[:, kept] / np.sqrt(scales[kept])
         outputs, results = whiten.shape[1], [(1.0, 0.0)]
         for columns in (known.union(self._line[name]), self._columns(given | {name})):
             after, new_rank = self._residuals(columns)
-            if (spare := self._rows - 1 - new_rank) < 5:
+            if (spare := self._rows - 1 - new_rank) < _MIN_FREEDOM:
                 raise ValueError(
                     f"{self._rows} rows are too few to test {name!r} given {listing(given)}."
                 )
@@ -137,30 +142,30 @@ class _Design:
 def _interacting_pairs(
     y: Array, curves: dict[str, Array], lines: dict[str, Array]
 ) -> list[tuple[str, str]]:
-    """Return the pairs, at most ten, whose product explains what the additive terms leave."""
+    """Return the pairs whose product explains what the additive terms leave."""
     design, x = np.hstack(list(curves.values())), np.hstack(list(lines.values()))
-    if design.shape[1] < len(y) / 4:
-        y = y - design @ np.linalg.lstsq(design.T @ design, design.T @ y, rcond=1e-12)[0]
+    if design.shape[1] < len(y) / _ROWS_PER_TERM:
+        y = y - design @ np.linalg.lstsq(design.T @ design, design.T @ y, rcond=_NULL_EIGENVALUE)[0]
     z = np.zeros((x.shape[1],) * 2)
     for residual in y.T:
         weighted = x * residual[:, None]
-        z = np.maximum(z, abs(weighted.T @ x) / np.sqrt((weighted**2).T @ x**2 + 1e-300))
-    owners = [name for name, own in lines.items() for _ in own.T]
+        z = np.maximum(z, abs(weighted.T @ x) / np.sqrt((weighted**2).T @ x**2 + _TINY))
+    owners = [name for name, line in lines.items() for _ in line.T]
     found = sorted(
         (-z[i, j], owners[i], owners[j])
         for i, j in combinations(range(len(owners)), 2)
-        if z[i, j] > 5 and owners[i] != owners[j]
+        if z[i, j] > _PAIR_Z and owners[i] != owners[j]
     )
-    return list(dict.fromkeys((a, b) for _, a, b in found))[:10]
+    return list(dict.fromkeys((a, b) for _, a, b in found))[:_MAX_PAIRS]
 
 
 def _check_not_collinear(lines: dict[str, Array]) -> None:
     names, x = list(lines), np.hstack(list(lines.values()))
     scales, axes = np.linalg.eigh(x.T @ x)
-    if len(x) > len(names) + 1 and scales[0] < 1e-12:
-        tied = [name for name, part in zip(names, axes[:, 0], strict=True) if abs(part) > 1e-4]
+    if len(x) > len(names) + 1 and scales[0] < _NULL_EIGENVALUE:
+        collinear = compress(names, abs(axes[:, 0]) > _NULL_LOADING)
         raise ValueError(
-            f"The columns {listing(tied)} determine each other, so no test can tell which of "
+            f"The columns {listing(collinear)} determine each other, so no test can tell which of "
             "them matters. Drop one."
         )
 
@@ -180,10 +185,10 @@ def _basis(column: pd.Series) -> Array:
     # A natural cubic spline of the normal scores, which suits skewed columns too.
     cubes = (z[:, None] - np.linspace(-2, 2, 5)).clip(min=0) ** 3
     bends = (cubes[:, :-1] - cubes[:, -1:]) / np.arange(4, 0, -1)
-    skewed = [z] if np.corrcoef(x, z)[0, 1] < 0.98 else []
+    skewed = [z] if np.corrcoef(x, z)[0, 1] < _SKEWED else []
     return _orthonormal(np.column_stack([x, *skewed, bends[:, :-1] - bends[:, -1:]]))
 
 
 def _orthonormal(functions: Array) -> Array:
     orthonormal, triangle = np.linalg.qr(functions - functions.mean(0))
-    return orthonormal[:, abs(triangle.diagonal()) > 1e-9]
+    return orthonormal[:, abs(triangle.diagonal()) > _NULL_NORM]

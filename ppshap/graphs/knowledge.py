@@ -1,7 +1,6 @@
 """What is known of a graph before the data."""
 
 from collections.abc import Collection, Hashable, Iterable
-from typing import Any
 
 from ppshap.errors import check_known, check_unique
 from ppshap.graphs.pattern import Edge
@@ -45,13 +44,13 @@ class Knowledge:
         )
 
 
-def check_knowledge(knowledge: Any) -> Knowledge:
+def check_knowledge(knowledge: object) -> Knowledge:
     if not isinstance(knowledge, Knowledge | None):
         raise TypeError(f"knowledge must be a ppshap.Knowledge, not {type(knowledge).__name__}.")
     return knowledge or Knowledge()
 
 
-def name_lists(groups: Iterable[Any], what: str) -> list[list[str]]:
+def name_lists(groups: Iterable[Collection[Hashable]], what: str) -> list[list[str]]:
     """Return lists of names in which no name stands twice."""
     groups = list(groups)
     if not all(isinstance(g, Collection) and not isinstance(g, str) and len(g) for g in groups):
@@ -61,7 +60,7 @@ def name_lists(groups: Iterable[Any], what: str) -> list[list[str]]:
     return names
 
 
-def _edges(edges: Iterable[Any], what: str) -> list[Edge]:
+def _edges(edges: Iterable[tuple[Hashable, Hashable]], what: str) -> list[Edge]:
     edges = list(edges)
     if not all(isinstance(edge, tuple | list) and len(edge) == 2 for edge in edges):
         raise TypeError(f'{what} must be a list of (cause, effect) pairs: [("age", "diet")].')

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, product
 
 import numpy as np
 from scipy import sparse
@@ -28,25 +28,21 @@ class GraphList:
     @classmethod
     def of(cls, graphs: Iterable[Mapping[str, Collection[str]]]) -> GraphList:
         """List graphs whose sets of parents can be hashed."""
-        index: dict[tuple[str, Collection[str]], int] = {}
-        rows = [[index.setdefault(own, len(index)) for own in graph.items()] for graph in graphs]
-        return cls([(node, frozenset(own)) for node, own in index], ones_at(rows, len(index)))
+        families, members = _incidence(graph.items() for graph in graphs)
+        return cls([(node, frozenset(parents)) for node, parents in families], members)
 
     @classmethod
     def pooled(cls, groups: Iterable[Mapping[Family, int]]) -> GraphList:
         """List groups of graphs, by how often each has each family."""
-        index: dict[Family, int] = {}
-        counts = list(groups)
-        rows = [[index.setdefault(family, len(index)) for family in own] for own in counts]
-        members = ones_at(rows, len(index))
-        members.data[:] = [count for own in counts for count in own.values()]
-        return cls(list(index), members)
+        families, members = _incidence(counts := list(groups))
+        members.data[:] = [count for group in counts for count in group.values()]
+        return cls(families, members)
 
     def __len__(self) -> int:
         return self.members.shape[0]
 
     def __getitem__(self, graph: int) -> Parents:
-        return dict(self.families[own] for own in self.positions(graph))
+        return dict(self.families[i] for i in self.positions(graph))
 
     def positions(self, graph: int) -> list[int]:
         start, stop = self.members.indptr[graph : graph + 2]
@@ -59,12 +55,15 @@ class GraphList:
     @cached_property
     def edges(self) -> tuple[list[Edge], sparse.csr_array]:
         """Every edge that occurs, and which graphs have it, ``(graphs, edges)``."""
-        index: dict[Edge, int] = {}
-        rows = [
-            [index.setdefault((parent, node), len(index)) for parent in sorted(parents)]
-            for node, parents in self.families
-        ]
-        return list(index), self.members @ ones_at(rows, len(index))
+        edges, by_family = _incidence(product(sorted(causes), [n]) for n, causes in self.families)
+        return edges, self.members @ by_family
+
+
+def _incidence[T](rows: Iterable[Iterable[T]]) -> tuple[list[T], sparse.csr_array]:
+    """Return the distinct items, and which of them each row has."""
+    index: dict[T, int] = {}
+    columns = [[index.setdefault(item, len(index)) for item in row] for row in rows]
+    return list(index), ones_at(columns, len(index))
 
 
 def ones_at(rows: Sequence[Collection[int]], width: int) -> sparse.csr_array:

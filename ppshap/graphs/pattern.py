@@ -83,11 +83,11 @@ class Pattern:
                 "The graph has DOT defaults that mark its nodes or edges, but does not say which "
                 "ones. Read its file with ppshap.read_graph."
             )
-        for node, own in graph.nodes.items():
-            self.add_node(str(node), own)
+        for node, attributes in graph.nodes.items():
+            self.add_node(str(node), attributes)
         self.latent |= dict.fromkeys(sorted(map(str, getattr(graph, "latents", ()))))
-        for a, b, own in graph.edges(data=True):
-            if "marks" in own:
+        for a, b, attributes in graph.edges(data=True):
+            if "marks" in attributes:
                 raise ValueError(
                     "The graph is a MAG or a PAG, whose arrows mean ancestry and not direct "
                     "causes. Pass a DAG with latent nodes, or pgmpy's ADMG."
@@ -95,9 +95,9 @@ class Pattern:
             # pgmpy's PDAG has an arc each way, and its mixed graphs keep a mark under each end.
             if hasattr(graph, "undirected_edges") and graph.has_edge(b, a):
                 self.add(str(a), str(b), "undirected")
-            elif re.fullmatch("[->o]-[->o]", mark := f"{own.get(a)}-{own.get(b)}"):
+            elif re.fullmatch("[->o]-[->o]", mark := f"{attributes.get(a)}-{attributes.get(b)}"):
                 self.add_by_ends(str(a), str(b), *ends_of(re.sub("^>", "<", mark)))
-            elif ends := _ends(f"{a} - {b}", own, usual):
+            elif ends := _ends(f"{a} - {b}", attributes, usual):
                 if ends in KINDS["directed"] and not graph.is_directed():
                     raise ValueError(
                         f"The edge between {a} and {b} is marked as directed, but an undirected "
@@ -141,8 +141,7 @@ class Pattern:
             self.add(*((a, b) if at_b == "arrow" else (b, a)), "directed")
 
     def directed_part(self) -> nx.DiGraph:
-        graph = nx.DiGraph()
-        graph.add_nodes_from(self.nodes)
+        graph = nx.empty_graph(self.nodes, nx.DiGraph)
         graph.add_edges_from(self.edges["directed"])
         return graph
 
@@ -156,8 +155,7 @@ class Pattern:
         return dag
 
     def to_networkx(self) -> nx.DiGraph:
-        graph = nx.DiGraph()
-        graph.add_nodes_from(self.nodes)
+        graph = nx.empty_graph(self.nodes, nx.DiGraph)
         graph.add_nodes_from(self.latent, latent=True)
         for a, b in self.edges["bidirected"]:
             graph.add_edges_from([(a, b), (b, a)], kind="bidirected")
@@ -186,9 +184,9 @@ def is_true(answer: str, subject: str) -> bool:
 
 def is_latent(name: str, attributes: Attributes) -> bool:
     """Say whether a node's attributes mark it as unmeasured. Refuse a selection node."""
-    own = _plain(attributes, [*_LATENT_IF, "selected", "selection", "roles"])
-    roles = re.findall(r"\w+", own.pop("roles", ""))  # pgmpy's
-    flags = {key: is_true(value, f"{name}'s mark {key}") for key, value in own.items()}
+    given = _plain(attributes, [*_LATENT_IF, "selected", "selection", "roles"])
+    roles = re.findall(r"\w+", given.pop("roles", ""))  # pgmpy's
+    flags = {key: is_true(value, f"{name}'s mark {key}") for key, value in given.items()}
     if flags.get("selected") or flags.get("selection"):
         raise ValueError(f"{name} is a selection node. ppshap does not model selection.")
     latent = {flags[key] == value for key, value in _LATENT_IF.items() if key in flags}
@@ -205,31 +203,31 @@ def _ends(edge: str, attributes: Attributes, usual: Ends) -> Ends | None:
         return None
     if is_latent(edge, _plain(attributes, _LATENT_IF)):
         raise ValueError(f"The edge {edge} is marked as latent. Mark a node, or make it <->.")
-    own = _plain(attributes, [*KIND_KEYS, *KINDS, "dir", "arrowtail", "arrowhead"])
+    given = _plain(attributes, [*KIND_KEYS, *KINDS, "dir", "arrowtail", "arrowhead"])
     try:
-        choices = list(_choices(own, usual))
+        choices = list(_choices(given, usual))
     except ValueError as error:
         raise ValueError(f"On the edge {edge}, {error}") from None
     for ends in [usual, *_ALL_ENDS]:
         if all(ends in allowed for allowed in choices):
             return ends
-    raise ValueError(f"The marks of the edge {edge} disagree: {own}.")
+    raise ValueError(f"The marks of the edge {edge} disagree: {given}.")
 
 
-def _choices(own: Mapping[str, str], usual: Ends) -> Iterator[list[Ends]]:
+def _choices(attributes: Mapping[str, str], usual: Ends) -> Iterator[list[Ends]]:
     """Yield the ends that each attribute allows."""
-    for key, value in own.items():
+    for key, value in attributes.items():
         # Under the other keys a word may as well describe the edge, as "activation" does.
         if key == "kind" or (key in KIND_KEYS and (value in KINDS or MARK.fullmatch(value))):
             yield KINDS.get(value) or [ends_of(value)]
         elif key in KINDS:
             flag = is_true(value, key)
             yield [ends for ends in _DOT_DIRECTIONS.values() if (ends in KINDS[key]) == flag]
-    if own.keys() & {"dir", "arrowtail", "arrowhead"}:
-        if not (drawn := _DOT_DIRECTIONS.get(own["dir"]) if "dir" in own else usual):
-            raise ValueError(f"dir={own['dir']} is not understood.")
+    if attributes.keys() & {"dir", "arrowtail", "arrowhead"}:
+        if not (drawn := _DOT_DIRECTIONS.get(attributes["dir"]) if "dir" in attributes else usual):
+            raise ValueError(f"dir={attributes['dir']} is not understood.")
         at_a, at_b = (
-            end if end == "tail" else _DOT_ENDS.get(own.get(key, ""), end)
+            end if end == "tail" else _DOT_ENDS.get(attributes.get(key, ""), end)
             for end, key in zip(drawn, ("arrowtail", "arrowhead"), strict=True)
         )
         yield [(at_a, at_b)]
@@ -246,7 +244,7 @@ def hidden_cause(a: str, b: str) -> str:
     return f"cause of {min(a, b)} and {max(a, b)}"
 
 
-def causal_learn_graph(result: Any) -> Any:
+def causal_learn_graph(result: object) -> Any:
     """Return the ``GeneralGraph`` in a result of causal-learn's, or None if it is not one."""
     graph = result.get("G") if isinstance(result, dict) else getattr(result, "G", result)
     return graph if hasattr(graph, "get_node_names") else None

@@ -1,7 +1,7 @@
 """Section 2: the graph that one ordering of the variables gives, and the average over all."""
 
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import combinations, compress
 
 import networkx as nx
 import numpy as np
@@ -11,6 +11,9 @@ from scipy import special
 from ppshap.graphs.separation import Dependence, Mask
 from ppshap.subsets import all_subsets
 
+_MAX_DRAWS = 2**13  # sets of predecessors, for a standard error below 0.006
+_ROUNDING = 1e-9  # what may be left of the weight of an edge that never appears
+
 
 def ordering_graph(dependence: Dependence, ordering: Sequence[str]) -> nx.DiGraph:
     graph = nx.DiGraph()
@@ -18,7 +21,7 @@ def ordering_graph(dependence: Dependence, ordering: Sequence[str]) -> nx.DiGrap
         earlier = list(graph)
         needed = dependence.connected(node, earlier, np.ones((1, len(earlier)), bool))[0]
         graph.add_node(node)
-        graph.add_edges_from((parent, node) for parent, n in zip(earlier, needed, strict=True) if n)
+        graph.add_edges_from((parent, node) for parent in compress(earlier, needed))
     return graph
 
 
@@ -42,7 +45,7 @@ def edge_frequencies(dependence: Dependence, target: str | None, seed: int) -> n
     graph.add_nodes_from(names)
     for i, j in combinations(range(len(names)), 2):
         weight = 1 - absent[i, j] - absent[j, i]
-        if target in (None, names[i], names[j]) and weight > 1e-9:
+        if target in (None, names[i], names[j]) and weight > _ROUNDING:
             stderr = (variance[i, j] + variance[j, i]) ** 0.5
             graph.add_edge(names[i], names[j], weight=float(weight), stderr=float(stderr))
     return graph
@@ -53,7 +56,7 @@ def _predecessors(
 ) -> tuple[Mask, NDArray[np.float64], bool]:
     """Return the sets that may precede a node, their chances, and whether they are a sample."""
     if 2**count > limit:
-        draws = min(limit, 2**13)
+        draws = min(limit, _MAX_DRAWS)
         return rng.random((draws, count)) < rng.random((draws, 1)), np.full(draws, 1 / draws), True
     sets = all_subsets(count)
     return sets, 1 / ((count + 1) * special.comb(count, sets.sum(1))), False

@@ -59,7 +59,7 @@ class Projection:
         return frozenset(self.directed.pred[node])
 
     def district(self, node: str) -> set[str]:
-        """Return the nodes that hidden causes tie to ``node``, at any remove."""
+        """Return the nodes that a bidirected path joins to ``node``."""
         return nx.node_connected_component(self.confounded, node)
 
     @cached_property
@@ -76,22 +76,22 @@ class Projection:
     def pillows(self, order: Sequence[str] = ()) -> Parents:
         """Return the DAG whose factors multiply to each district's (Tian and Pearl, 2002).
 
-        A node depends on the earlier nodes that it is tied to, and on all their parents.
+        A node depends on the earlier nodes of its district, and on all their parents.
         """
-        tied, pillows = nx.utils.UnionFind(), dict[str, frozenset[str]]()
+        district, given = nx.utils.UnionFind(), dict[str, frozenset[str]]()
         for node in order or self.order:
-            tied.union(node, *(other for other in self.confounded[node] if other in pillows))
-            mates = [other for other in pillows if tied[other] == tied[node]]
-            pillows[node] = self.parents(node).union(mates, *map(self.parents, mates))
-        return pillows
+            district.union(node, *(other for other in self.confounded[node] if other in given))
+            earlier = [other for other in given if district[other] == district[node]]
+            given[node] = self.parents(node).union(earlier, *map(self.parents, earlier))
+        return given
 
     def all_pillows(self) -> Iterator[Parents]:
         """Yield `pillows` for each causal order of the confounded nodes. No other's matters."""
-        tied = sorted(node for node in self.order if self.confounded[node])
-        before = nx.empty_graph(tied, nx.DiGraph)
-        for node in tied:
+        confounded = sorted(node for node in self.order if self.confounded[node])
+        before = nx.empty_graph(confounded, nx.DiGraph)
+        for node in confounded:
             later = nx.descendants(self.directed, node)
-            before.add_edges_from((node, other) for other in tied if other in later)
+            before.add_edges_from((node, other) for other in confounded if other in later)
         rest = [node for node in self.order if node not in before]
         return (self.pillows([*order, *rest]) for order in nx.all_topological_sorts(before))
 

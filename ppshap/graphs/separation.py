@@ -80,7 +80,7 @@ class Separation:
         # If any measured set separates two nodes, their measured ancestors do.
         above = nx.ancestors(self.graph, target)
         ancestors = [above | nx.ancestors(self.graph, member) for member in members]
-        given = np.array([[name in own for name in among] for own in ancestors], bool)
+        given = np.array([[name in group for name in among] for group in ancestors], bool)
         connected = self.connected(target, list(among), given.reshape(len(members), len(among)))
         adjacent = {m for m, row in zip(members, connected, strict=True) if m in among[row]}
         return adjacent, set(members) - adjacent

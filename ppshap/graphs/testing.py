@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,9 @@ import pandas as pd
 from ppshap.graphs.independence import MAX_LEVELS, Counts, Regression, is_discrete
 from ppshap.graphs.separation import Mask
 
-_FULL_SEARCH = 11  # in larger blankets, separating sets keep or drop at most three members
+_FULL_SEARCH = 11  # members of a blanket, up to which every subset is tried as a separating set
+_MAX_VARIED = 3  # in larger blankets, separating sets keep or drop at most this many members
+_MIN_ROWS = 20  # with fewer, the tests' approximations mean nothing
 MAX_COLUMNS, MAX_MEMBERS = 2000, 30
 
 
@@ -34,7 +36,7 @@ class Tested:
         return self._p_value(target, name, frozenset(given) - {name})[0] < self._level
 
     def connected(self, target: str, among: Sequence[str], given: Mask) -> Mask:
-        sets = [[name for name, marked in zip(among, row, strict=True) if marked] for row in given]
+        sets = [list(compress(among, row)) for row in given]
         answers = [[self._dependent(target, name, s) for name in among] for s in sets]
         return np.array(answers, bool).reshape(given.shape)
 
@@ -61,23 +63,20 @@ class Tested:
                 )
         while members and not self._dependent(target, worst := max(members, key=evidence), members):
             members.remove(worst)
-        adjacent = {
-            name
-            for name in members
-            if all(self._dependent(target, name, s) for s in _subsets(members))
-        }
+        separators = list(_subsets(members))
+        adjacent = {m for m in members if all(self._dependent(target, m, s) for s in separators)}
         return adjacent, set(members) - adjacent
 
 
 def _subsets(members: Sequence[str]) -> Iterator[tuple[str, ...]]:
     for size in range(len(members) + 1):
-        if len(members) <= _FULL_SEARCH or min(size, len(members) - 1 - size) <= 3:
+        if len(members) <= _FULL_SEARCH or min(size, len(members) - 1 - size) <= _MAX_VARIED:
             yield from combinations(members, size)
 
 
 def _check(table: pd.DataFrame) -> None:
-    if len(table) < 20:
-        raise ValueError(f"The table has {len(table)} rows; testing needs at least 20.")
+    if len(table) < _MIN_ROWS:
+        raise ValueError(f"The table has {len(table)} rows; testing needs at least {_MIN_ROWS}.")
     if (columns := table.shape[1]) > MAX_COLUMNS:
         raise ValueError(f"The table has {columns:,} columns; the limit is {MAX_COLUMNS:,}.")
     for name, column in table.items():

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import torch
@@ -52,12 +53,12 @@ def blanket_orderings(
             Outsiders are left out only if it confirms that they add nothing.
     """
     dependence, target = blanket.dependence, blanket.target
-    names = (blanket.adjacent, blanket.spouses)
+    members = (blanket.adjacent, blanket.spouses)
     all_measured = set(players.features) == set(dependence.variables) - {target}
     if not all_measured:
-        names = dependence.blanket(target, players.features)
-    adjacent = players.holding(names[0])
-    spouses = players.holding(names[1]) & ~adjacent
+        members = dependence.blanket(target, players.features)
+    adjacent = players.holding(members[0])
+    spouses = players.holding(members[1]) & ~adjacent
     outsiders = ~adjacent & ~spouses
     connected = connection(dependence, target, players)
 
@@ -79,7 +80,13 @@ def blanket_orderings(
 
     if not all_measured or dependence.has_latents or len(players) < len(players.features):
         hidden = spouses & ~connected(np.stack([adjacent, adjacent | outsiders])).all(0)
-        _refuse_if_hidden(hidden | (monotone != waiting).any(0), players, target)
+        hidden |= (monotone != waiting).any(0)
+        if names := listing(compress(players.labels, hidden)):
+            raise ValueError(
+                f"Markov blanket values would hide what {names} tells about {target!r}: with these "
+                "hidden variables or groups, it can arrive before it matters. Measure the hidden "
+                'variables, or choose other orderings, such as "uniform".'
+            )
     inert: frozenset[int] = frozenset()
     if truth:
         checked = np.vstack([coalitions, adjacent | spouses])
@@ -92,16 +99,6 @@ def blanket_orderings(
     if entangled.any():
         rest = _SpousesAndOutsiders(second + third, monotone[:, outsiders])
     return Orderings([Uniform(first), rest], inert=inert)
-
-
-def _refuse_if_hidden(hidden: Mask, players: Players, target: str) -> None:
-    if hidden.any():
-        names = listing(label for label, h in zip(players.labels, hidden, strict=True) if h)
-        raise ValueError(
-            f"Markov blanket values would hide what {names} tells about {target!r}: with these "
-            "hidden variables or groups, it can arrive before it matters. Measure the hidden "
-            'variables, or choose other orderings, such as "uniform".'
-        )
 
 
 @dataclass(frozen=True)
@@ -140,9 +137,9 @@ class _SpousesAndOutsiders:
 
     def table(self, relevant: Tensor, limit: int) -> Table | None:
         if not relevant[self._spouses :].any():
-            own = self._spouse_orders.table(relevant[: self._spouses], limit)
+            table = self._spouse_orders.table(relevant[: self._spouses], limit)
             padding = (0, 0, 0, self.waiting.shape[1])
-            return own and Table(*(torch.nn.functional.pad(part, padding) for part in own))
+            return table and Table(*(torch.nn.functional.pad(part, padding) for part in table))
 
         def rule(states: Mask) -> Moves:
             return moves_where(states, ~np.pad(self._waiting(states), ((0, 0), (self._spouses, 0))))

@@ -17,7 +17,10 @@ from ppshap.indices.lattice import Lattice, Moves, TooManySubsets, moves_where
 from ppshap.indices.orderings import Orderings
 from ppshap.noise import Noise, seeded_generator
 
-_MAX_SWEEPS = 20_000
+_MAX_COUNTED = 2**16  # subsets for one graph, past which sampling is quicker
+_MAX_WORK, _SUBSET_WORK = 2**22, 15  # for several graphs, each of which adds 1 to a subset's work
+_MAX_SWEEPS, _TRIALS = 20_000, 64  # of Gibbs sampling; and the coupled chains that count them
+_MET = 1e-4  # the gap at which two chains have met, relative to that between arrivals
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ def consistent(graphs: Sequence[nx.DiGraph], players: Players) -> Orderings:
         return moves
 
     try:
-        limit = 2**22 // (15 + len(precedes)) if several else 2**16
+        limit = _MAX_WORK // (_SUBSET_WORK + len(precedes)) if several else _MAX_COUNTED
         lattice = Lattice.count(range(count), rule, len(precedes), limit)
     except TooManySubsets:
         if several:
@@ -95,17 +98,17 @@ class LinearExtensions:
         return column[:, None].repeat(1, draws)
 
     def _sweep(self, times: Tensor, u: Tensor) -> None:
-        for members, before, after in self._unrelated_sets:
+        for members, before, after in self._colour_classes:
             times[members] = times[before].amax(1).lerp(times[after].amin(1), u[members])
 
     @cached_property
-    def _unrelated_sets(self) -> list[tuple[list[int], Tensor, Tensor]]:
+    def _colour_classes(self) -> list[tuple[list[int], Tensor, Tensor]]:
         order = nx.transitive_reduction(nx.from_numpy_array(self.precedes, create_using=nx.DiGraph))
         colours = nx.greedy_color(order.to_undirected())
 
         def padded(lists: list[list[int]], filler: int) -> Tensor:
             width = max(1, *map(len, lists))
-            return torch.tensor([own + [filler] * (width - len(own)) for own in lists])
+            return torch.tensor([row + [filler] * (width - len(row)) for row in lists])
 
         return [
             (
@@ -118,13 +121,13 @@ class LinearExtensions:
 
     @cached_property
     def _sweeps(self) -> int:
-        trials, generator = 64, seeded_generator()
-        early, late = self._start(0.0, trials), self._start(1.0, trials)
+        generator = seeded_generator()
+        early, late = self._start(0.0, _TRIALS), self._start(1.0, _TRIALS)
         for sweeps in range(1, _MAX_SWEEPS):
-            u = torch.rand(len(self.players), trials, generator=generator, dtype=torch.float64)
+            u = torch.rand(len(self.players), _TRIALS, generator=generator, dtype=torch.float64)
             self._sweep(early, u)
             self._sweep(late, u)
-            if (late - early).mean(1).max() < 1e-4 / len(self.players):
+            if (late - early).mean(1).max() < _MET / len(self.players):
                 return sweeps
         raise ValueError(
             f"The causal order of these {len(self.players)} players is too deep to sample: "

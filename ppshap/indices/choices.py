@@ -1,8 +1,7 @@
 """From the ``orderings`` argument to a distribution over orderings."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from itertools import accumulate
-from typing import Any
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from itertools import chain, islice
 
 import networkx as nx
 import torch
@@ -62,8 +61,15 @@ def resolve(
         target: The site being explained; None for a predictor or a plain game.
     """
     kind = describe(choice)
-    if not isinstance(choice, str):
-        return _GIVEN[kind](choice, players, graph, target)
+    match choice:
+        case MarkovBlanket():
+            return _blanket(choice, players, graph, target)
+        case ConsistentOrderings():
+            return consistent(choice.graphs, players)
+        case Mapping():
+            return _explicit(choice, players)
+        case list() | tuple():
+            return _blocks(choice, players)
     if kind == "uniform":
         return Orderings([Uniform(range(len(players)))])
     if kind in ("sparsest", "markov_blanket") and target is None:
@@ -96,30 +102,19 @@ def _blanket(
     return blanket_orderings(blanket, players, Separation(graph) if graph and target else None)
 
 
-def _blocks(blocks: Any, players: Players, *_: Any) -> Orderings:
+def _blocks(blocks: Sequence[Collection[Hashable]], players: Players) -> Orderings:
     if not all(isinstance(block, Collection) and not isinstance(block, str) for block in blocks):
         raise TypeError(
             'A list of orderings holds blocks that arrive in turn: [["a", "b"], ["c"]].'
         )
-    positions = players.positions((label for block in blocks for label in block), "the blocks")
-    ends = accumulate(map(len, blocks))
-    return Orderings(
-        [Uniform(positions[e - len(b) : e]) for b, e in zip(blocks, ends, strict=True)]
-    )
+    positions = iter(players.positions(chain.from_iterable(blocks), "the blocks"))
+    return Orderings([Uniform(list(islice(positions, len(block)))) for block in blocks])
 
 
-def _explicit(weights: Mapping[Any, float], players: Players, *_: Any) -> Orderings:
+def _explicit(weights: Mapping[tuple[Hashable, ...], float], players: Players) -> Orderings:
     if not weights or not all(isinstance(ordering, tuple) for ordering in weights):
         raise TypeError('A mapping of orderings has tuples as keys: {("a", "b"): 0.7, ...}.')
     chances = torch.tensor(probabilities(list(weights.values()), list(weights), "ordering"))
     orders = torch.tensor([players.positions(o, f"the ordering {o!r}") for o in weights])
     arrivals = orders.argsort(1)[chances > 0].T
     return Orderings([Listed(range(len(players)), arrivals, chances[chances > 0])])
-
-
-_GIVEN: dict[str, Callable[..., Orderings]] = {
-    "markov_blanket": _blanket,
-    "consistent": lambda choice, players, *_: consistent(choice.graphs, players),
-    "explicit": _explicit,
-    "block": _blocks,
-}

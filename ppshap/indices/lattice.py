@@ -16,7 +16,7 @@ from ppshap.subsets import distinct
 
 MAX_SUBSETS = 2**18
 
-Index = NDArray[np.intp]
+Positions = NDArray[np.intp]
 Array = NDArray[np.float64]
 
 
@@ -28,8 +28,8 @@ class Moves(NamedTuple):
         cost: Only the orderings of least total cost count.
     """
 
-    source: Index
-    player: Index
+    source: Positions
+    player: Positions
     after: Mask
     log_weight: Array | float = 0.0
     cost: NDArray[np.int_] | int = 0
@@ -49,9 +49,9 @@ class TooManySubsets(ValueError):
 
 class _Level(NamedTuple):
     states: Mask
-    source: Index
-    player: Index
-    destination: Index
+    source: Positions
+    player: Positions
+    destination: Positions
     weight: Array  # a log-weight while counting; then the chance of the move, given its source
 
 

@@ -13,6 +13,8 @@ from ppshap.indices.index import Table
 from ppshap.noise import Noise
 from ppshap.subsets import all_subsets, distinct
 
+_REPEATS = 16  # how often a coalition may be expected to recur among listed orderings
+
 
 class Stage(Protocol):
     """A distribution over the orderings of ``players``. Its methods number them from 0."""
@@ -57,7 +59,7 @@ class Listed:
 
     def table(self, relevant: Tensor, limit: int) -> Table | None:
         steps = torch.arange(len(self.players) + 1)[:, None]
-        if len(steps) * len(self.chances) > 16 * limit:  # many of them will prove to be the same
+        if len(steps) * len(self.chances) > _REPEATS * limit:
             return None
         arrivals = self.arrivals[:, None]
         signs = (arrivals + 1 == steps).double() - (arrivals == steps).double()
@@ -102,29 +104,26 @@ class Orderings:
         return {"arrivals": self.count}
 
     def table(self, relevant: Tensor, limit: int) -> Table | None:
-        """Return the exact weights, or None if they take more than ``limit`` coalitions."""
         earlier, parts = torch.zeros(self.count, 1, dtype=torch.bool), []
         for stage in self.stages:
             players = list(stage.players)
-            if (own := stage.table(relevant[players], limit)) is None:
+            if (part := stage.table(relevant[players], limit)) is None:
                 return None
-            coalitions = earlier.repeat(1, own.coalitions.shape[1])
+            coalitions = earlier.repeat(1, part.coalitions.shape[1])
             weights = torch.zeros(coalitions.shape, dtype=torch.float64)
-            coalitions[players], weights[players] = own
+            coalitions[players], weights[players] = part
             parts.append((coalitions & relevant[:, None], weights * relevant[:, None]))
             earlier[players] = True
-        coalitions, weights = (torch.cat(part, 1) for part in zip(*parts, strict=True))
+        coalitions, weights = (torch.cat(half, 1) for half in zip(*parts, strict=True))
         weights[list(self.silent)] = 0
         if self.uniform:
             return Table(coalitions, weights)
         first, which = distinct(coalitions.T.numpy())
-        merged = weights.new_zeros(self.count, len(first)).index_add(
-            1, torch.tensor(which), weights
-        )
+        merged = weights.new_zeros(self.count, len(first))
+        merged.index_add_(1, torch.tensor(which), weights)
         return Table(coalitions[:, first], merged) if len(first) <= limit else None
 
     def sample(self, noise: Noise) -> Tensor:
-        """Return a time of arrival for each player and draw, ``(players, draws)``."""
         times = noise.uniform("arrivals", self.count).T.clone(memory_format=torch.contiguous_format)
         for turn, stage in enumerate(self.stages):
             players = list(stage.players)

@@ -39,19 +39,11 @@ def sparsest(dependence: Dependence, target: str, players: Players, reachable: M
 
     # With everything measured, only adjacent players need add anything. Otherwise others may.
     lattices = (Lattice.count(inside, rule, max_cost=extra) for extra in count())
-    lattice = next(lattice for lattice in lattices if lattice)
-    adding = adjacent.copy()
-    for level, alive in zip(lattice.levels, _reached(lattice), strict=True):
-        source, player = level.source[alive], level.player[alive]
+    lattice = next(filter(None, lattices))
+    adding, states = adjacent.copy(), np.zeros(1, int)
+    for level in lattice.levels:
+        made = np.isin(level.source, states)  # the moves that some ordering makes
+        source, player, states = level.source[made], level.player[made], level.destination[made]
         adding[player[connected(level.states)[source, player]]] = True
     silent = {i for i, adds in zip(inside, adding, strict=True) if not adds}
     return Orderings([lattice, Uniform(outside)], frozenset(silent), frozenset(outside))
-
-
-def _reached(lattice: Lattice) -> list[Mask]:
-    """Return, level by level, the moves that some ordering makes."""
-    states, moves = np.zeros(1, int), []
-    for level in lattice.levels:
-        moves.append(np.isin(level.source, states))
-        states = level.destination[moves[-1]]
-    return moves

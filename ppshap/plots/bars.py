@@ -27,29 +27,18 @@ def waterfall(
         raise ValueError(f"A waterfall shows one row, and there are {len(e)}. Pass row=0.")
     table = _lines(e, prob, max_display)
     if rest := len(e.feature_names) - len(table):
-        others = {"value": [e.values.sum() - table.value.sum()]}
-        table = pd.concat(
-            [table, pd.DataFrame(others, [f"{rest} other feature{'s' * (rest > 1)}"])]
-        )
+        others = f"{rest} other feature{'s' * (rest > 1)}"
+        remainder = pd.DataFrame({"value": e.values.sum() - table.value.sum()}, [others])
+        table = pd.concat([table, remainder])
     base, full = e.base_values[0], e.full_values[0]
     ends = base + table.value.cumsum().to_numpy()
     ax = _bars(ax, table, ends - table.value.to_numpy(), prob)
     lines = np.arange(len(table) - 1)
     ax.vlines(ends[:-1], lines + 0.3, lines + 0.7, FAINT, lw=0.8)
-    for name, value, height, side in (
-        ("base", base, -0.55, "bottom"),
-        ("full", full, len(table) - 0.45, "top"),
-    ):
-        ax.axvline(value, color=FAINT, lw=0.8, ls=":", zorder=0)
-        ax.text(
-            value,
-            height,
-            f"{name} {number(value)}",
-            ha="center",
-            va=side,
-            backgroundcolor="w",
-            zorder=1,
-        )
+    marks = ("base", base, -0.55, "bottom"), ("full", full, len(table) - 0.45, "top")
+    for name, x, y, side in marks:
+        ax.axvline(x, color=FAINT, lw=0.8, ls=":", zorder=0)
+        ax.text(x, y, f"{name} {number(x)}", ha="center", va=side, backgroundcolor="w", zorder=1)
     ax.set_ylim(len(table) + 0.3, -1.3)
     ax.set_xlabel(short(e.target), **PLAIN)
     return style.finish(ax, show)
@@ -86,21 +75,17 @@ def _bars(
     ax: Axes | None, table: pd.DataFrame, starts: np.ndarray, prob: float, signed: bool = True
 ) -> Axes:
     ax, lines = style.canvas(ax, 1.5 + 0.34 * len(table)), np.arange(len(table))
-    values, error = table.value.to_numpy(), 1.96 * table.stderr.fillna(0).to_numpy()
+    values, error = table.value.to_numpy(), style.Z_95 * table.stderr.fillna(0).to_numpy()
     colours = [(UP if value > 0 else DOWN) if signed else FAINT for value in values]
     ax.use_sticky_edges = False
     ax.barh(lines, values, 0.6, starts, color=colours)
-    rightmost = np.maximum(values + error, 0)
+    tips, rightmost = starts + values, np.maximum(values + error, 0)
     if "lower" in table:
-        ends = starts + table[["lower", "upper"]].to_numpy().T
-        ax.hlines(
-            lines + 0.15, ends[0], ends[1], INK, lw=2.5, label=f"{prob:.0%} interval over models"
-        )
+        lower, upper = starts + table[["lower", "upper"]].to_numpy().T
+        ax.hlines(lines + 0.15, lower, upper, INK, lw=2.5, label=f"{prob:.0%} interval over models")
         rightmost = np.fmax(rightmost, table.upper.to_numpy())
     if error.any():
-        bars = ax.errorbar(
-            starts + values, lines - 0.1, xerr=error, fmt="none", c=INK, lw=0.8, capsize=2
-        )
+        bars = ax.errorbar(tips, lines - 0.1, xerr=error, fmt="none", c=INK, lw=0.8, capsize=2)
         bars.set_label("95% Monte Carlo error")
     for line, x, value in zip(lines, starts + rightmost, values, strict=True):
         text = number(value, "+" if signed and value else "")
@@ -108,7 +93,5 @@ def _bars(
     ax.margins(x=0.14)
     style.name_lines(ax, table.index)
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(
-            loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, fontsize="small"
-        )
+        ax.legend(loc="lower right", ncols=2, **style.LEGEND)
     return ax

@@ -6,11 +6,15 @@ from numbers import Integral
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm
 
 from ppshap.models.candidates import Draw
 from ppshap.plots import style
 from ppshap.plots.style import FAINT, INK, PLAIN, number, short
 from ppshap.results.explanation import Explanation
+
+_TINY = 1e-300  # added to weights, since a candidate without any still has values
+_NEGLIGIBLE = 1e-3  # of the largest cell, below which a cell reads 0
 
 
 def models(
@@ -32,30 +36,27 @@ def models(
     which, names = pd.Index(owners, tupleize_cols=False).factorize()
     weights = np.bincount(which, e.model_weights)
     heaviest = np.sort(style.largest(weights, max_models))
-    members = [np.flatnonzero(which == own) for own in heaviest]
-    labels = _labels(e, list(names[heaviest]), [int(own[0]) for own in members])
+    members = [np.flatnonzero(which == i) for i in heaviest]
+    labels = _labels(e, list(names[heaviest]), [int(m[0]) for m in members])
     if rest := len(names) - len(heaviest):
         members.append(np.flatnonzero(~np.isin(which, heaviest)))
         labels.append(f"{rest:,} other{'s' * (rest > 1)}")
-    # A candidate without weight still has values of its own.
-    own = [np.average(e.model_values[m], 0, e.model_weights[m] + 1e-300) for m in members]
-    cells = np.array([*own, e.values])
+    means = [np.average(e.model_values[m], 0, e.model_weights[m] + _TINY) for m in members]
+    cells = np.array([*means, e.values])
     cells = cells[:, 0] if len(e) == 1 else abs(cells).mean(1)
     shown = style.largest(abs(cells).max(0), max_display)
     cells, shares = cells[:, shown], [e.model_weights[m].sum() for m in members]
 
-    ax = style.canvas(
-        ax, 2.2 + 0.32 * len(cells), 2.5 + 0.075 * max(map(len, labels)) + 0.62 * len(shown)
-    )
+    width = 2.5 + 0.075 * max(map(len, labels)) + 0.62 * len(shown)
+    ax = style.canvas(ax, 2.2 + 0.32 * len(cells), width)
     reach = abs(cells).max() or 1.0
-    ax.imshow(cells, style.SIGNED, aspect="auto", vmin=-1.15 * reach, vmax=1.15 * reach)
+    ax.imshow(cells, style.SIGNED, CenteredNorm(0, style.HEADROOM * reach), aspect="auto")
     for (line, column), value in np.ndenumerate(cells):
-        text = number(float(f"{value:.2g}") if abs(value) > 1e-3 * reach else 0)
+        text = number(float(f"{value:.2g}") if abs(value) > _NEGLIGIBLE * reach else 0)
         ax.text(column, line, text, ha="center", va="center", size="x-small", color=INK)
     left, span = len(shown) - 0.3, max(0.6, len(shown) / 6)
-    bars = ax.barh(
-        range(len(shares)), np.multiply(shares, span / max(shares)), 0.6, left, color=FAINT
-    )
+    lengths = np.multiply(shares, span / max(shares))
+    bars = ax.barh(range(len(shares)), lengths, 0.6, left, color=FAINT)
     ax.bar_label(bars, [f"{share:.2f}" for share in shares], padding=3, size="small")
     ax.axhline(len(shares) - 0.5, color="w", lw=4)
     columns = [*(short(e.feature_names[i], 22) for i in shown), "weight"]

@@ -13,7 +13,7 @@ _SWEEPS = 12
 _WAYPOINT = 0.35  # the height that a passing edge needs, beside a node's 1
 
 
-def layered(dag: nx.DiGraph) -> tuple[dict[Hashable, np.ndarray], dict[Edge, np.ndarray]]:
+def layered(dag: nx.DiGraph) -> tuple[dict[str, np.ndarray], dict[Edge, np.ndarray]]:
     """Return each node's place, and the points that each edge passes through."""
     depth = {n: i for i, layer in enumerate(nx.topological_generations(dag)) for n in layer}
     for node in reversed(list(depth)):  # a cause with more effects than causes moves up to them

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Collection, Hashable
-from typing import Any
+from itertools import chain
 
 import networkx as nx
 import numpy as np
@@ -26,6 +26,8 @@ from ppshap.results.explanation import Explanation
 MAX_NODES, MAX_EDGES = 200, 1000
 _BOX = np.array([0.62, 0.66])  # a node's width and height, in layers and in places
 _INCHES = np.array([1.75, 0.68])
+_ROUNDED = "round,pad=0,rounding_size=0.04"
+_SURE = 0.95  # the probability from which an edge needs no label
 
 
 def graph(
@@ -42,7 +44,7 @@ def graph(
     Nodes that are neither features nor the target are dashed. For several rows, the colour is the
     mean size of the values. `Candidates`, such as a posterior, give the edges alone.
     """
-    values: dict[Any, float] = {}
+    values: dict[str, float] = {}
     if isinstance(e, Candidates):
         chances, target, solid = e.edge_probabilities.stack().to_dict(), None, e.nodes
     else:
@@ -71,30 +73,18 @@ def graph(
     font, earlier = lettering.size, len(ax.texts)
 
     for (a, b), chance in chances.items():
-        route = (
-            routes[a, b]
-            if (a, b) in routes
-            else routes.get((b, a), np.array([places[b], places[a]]))[::-1]
-        )
-        _arrow(
-            ax, route, chance, 0.14 * ((b, a) in chances) * (1 if (a, b) in routes else -1), font
-        )
+        shift = 0.14 * ((b, a) in chances)  # edges that run both ways are drawn side by side
+        if (a, b) in routes:
+            _arrow(ax, routes[a, b], chance, shift, font)
+        else:
+            route = routes.get((b, a), np.array([places[b], places[a]]))
+            _arrow(ax, route[::-1], chance, -shift, font)
     largest = max(map(abs, values.values()), default=0)
-    colours = ScalarMappable(CenteredNorm(0, 1.15 * largest or 1), style.SIGNED)
+    colours = ScalarMappable(CenteredNorm(0, style.HEADROOM * largest or 1), style.SIGNED)
     for node, place in places.items():
-        box = FancyBboxPatch(
-            place - _BOX / 2,
-            _BOX[0],
-            _BOX[1],
-            "round,pad=0,rounding_size=0.04",
-            mutation_aspect=2.5,
-        )
-        box.set(
-            fc=colours.to_rgba(np.array(values[node])) if node in values else "w",
-            ec=INK,
-            lw=2 if node == target else 0.8,
-            zorder=2,
-        )
+        box = FancyBboxPatch(place - _BOX / 2, _BOX[0], _BOX[1], _ROUNDED, mutation_aspect=2.5)
+        fill = colours.to_rgba(np.array(values[node])) if node in values else "w"
+        box.set(fc=fill, ec=INK, lw=2 if node == target else 0.8, zorder=2)
         box.set_linestyle("-" if node in solid or node == target else "--")
         ax.add_patch(box)
         ax.text(place[0], place[1], labels[node], ha="center", va="center", size=font, **PLAIN)
@@ -113,7 +103,7 @@ class _Lettering(Artist):
     def __init__(self, ax: Axes, labels: Collection[str]) -> None:
         super().__init__()
         lines = [label.split("\n") for label in labels]
-        widths = (TextPath((0, 0), f"|{x}|".replace("$", "S"), 1) for own in lines for x in own)
+        widths = (TextPath((0, 0), f"|{x}|".replace("$", "S"), 1) for x in chain(*lines))
         width = max(np.ptp(np.asarray(path.vertices)[:, 0]) for path in widths)
         self._ems = np.array([width, 1.35 * max(map(len, lines))])
         self._ax, self.texts = ax, list[Text]()
@@ -125,7 +115,7 @@ class _Lettering(Artist):
         corners = self._ax.transData.transform(np.outer([0, 1], _BOX)) * 72 / self._ax.figure.dpi
         return float(np.clip((np.ptp(corners, axis=0) / self._ems).min(), 3, 10))
 
-    def draw(self, renderer: Any) -> None:
+    def draw(self, renderer: object) -> None:
         before, self.size = self.size, self._fitting()
         for text in self.texts:
             text.set_fontsize(float(text.get_fontsize()) * self.size / before)
@@ -160,6 +150,6 @@ def _arrow(ax: Axes, route: np.ndarray, chance: float, shift: float, font: float
     width = (0.6 + 0.9 * chance) * (font / 9) ** 0.5
     arrow.set(color=str(0.8 - 0.7 * min(chance, 1)), lw=width, zorder=chance)
     ax.add_patch(arrow)
-    if chance < 0.95:
+    if chance < _SURE:
         plate, middle = {"fc": "w", "ec": "none", "pad": 0.3}, curve[len(curve) * 2 // 5]
         ax.annotate(f"{chance:.2f}", middle, ha="center", va="center", size=0.75 * font, bbox=plate)

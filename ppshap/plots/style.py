@@ -16,6 +16,9 @@ UP, DOWN, INK, FAINT = "#D55E00", "#0072B2", "#222222", "#888888"
 PALETTE = [DOWN, UP, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", INK]
 SIGNED = LinearSegmentedColormap.from_list("signed", [DOWN, "#F7F7F7", UP])
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # a $ in a name is a dollar
+LEGEND: dict[str, Any] = {"bbox_to_anchor": (1, 1), "frameon": False, "fontsize": "small"}
+Z_95 = 1.96  # standard errors in half of a 95% interval
+HEADROOM = 1.15  # of a colour scale, so that text stays legible on the largest value
 
 
 def canvas(ax: Axes | None, height: float, width: float = 7.0) -> Axes:
@@ -30,13 +33,13 @@ def finish(ax: Axes, show: bool) -> Axes:
     return ax
 
 
-def short(name: Any, most: int = 32) -> str:
+def short(name: object, most: int = 32) -> str:
     """Cut the middle out of a long name, since names tend to differ at their ends."""
     text = " ".join(str(name).split())
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
-def number(value: Any, sign: str = "") -> str:
+def number(value: object, sign: str = "") -> str:
     if isinstance(value, Real) and not isinstance(value, bool):
         return format(value, f"{sign},.0f" if 1e3 <= abs(float(value)) < 1e6 else f"{sign}.3g")
     return short(", ".join(map(number, value)) if isinstance(value, tuple) else value, 20)

@@ -11,6 +11,10 @@ from ppshap.plots import style
 from ppshap.plots.style import FAINT, PLAIN, short
 from ppshap.results.explanation import Explanation
 
+_BINS = 90  # across the plot, so that each is about a dot wide
+_CROWDED = 500  # rows, from which dots are smaller
+_MAX_VECTOR_DOTS = 5000  # more would make a PDF slow to open
+
 
 def beeswarm(
     e: Explanation,
@@ -24,21 +28,13 @@ def beeswarm(
     e = style.selected(e, None, output)
     shown = style.largest(abs(e.values).mean(0), max_display)
     ax, values = style.canvas(ax, 1.5 + 0.38 * len(shown)), e.values[:, shown].T
-    width = np.ptp(values) / 90 or 1.0
-    heights = [line + _stacked(np.rint(own / width)) for line, own in enumerate(values)]
-    ranks = [pd.to_numeric(pd.Series(own), errors="coerce").rank() for own in e.data[:, shown].T]
-    dots = ax.scatter(
-        values,
-        heights,
-        14 if len(e) < 500 else 6,
-        (np.ravel(ranks) - 0.5) / len(e),
-        cmap=colormaps["viridis"].with_extremes(bad=FAINT),
-        vmin=0,
-        vmax=1,
-        linewidths=0,
-        plotnonfinite=True,
-        rasterized=values.size > 5000,
-    )
+    width = np.ptp(values) / _BINS or 1.0
+    heights = [line + _stacked(np.rint(x / width)) for line, x in enumerate(values)]
+    ranks = [pd.to_numeric(pd.Series(x), errors="coerce").rank() for x in e.data[:, shown].T]
+    size, shades = 14 if len(e) < _CROWDED else 6, (np.ravel(ranks) - 0.5) / len(e)
+    cmap = colormaps["viridis"].with_extremes(bad=FAINT)
+    dots = ax.scatter(values, heights, size, shades, cmap=cmap, linewidths=0, plotnonfinite=True)
+    dots.set(clim=(0, 1), rasterized=values.size > _MAX_VECTOR_DOTS)
     ax.axvline(0, color=FAINT, lw=0.8, zorder=0)
     style.name_lines(ax, [short(e.feature_names[i]) for i in shown])
     ax.set_xlabel(style.value_label(e[0], len(shown)), **PLAIN)

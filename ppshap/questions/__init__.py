@@ -1,1 +1,1 @@
-"""The door: rows, targets and models as users have them become one interface each."""
+"""Reading the rows, and refusing a question that a model cannot answer."""

@@ -1,6 +1,6 @@
 """Refusing a question that a model fitted around hidden variables cannot answer."""
 
-from typing import Any
+from collections.abc import Hashable
 
 from ppshap.errors import NotIdentifiedError, check_known, listing
 from ppshap.fitting.dummies import check_held_together
@@ -10,6 +10,7 @@ from ppshap.graphs.identification import Confounding, find_clash, find_hedge
 from ppshap.graphs.pattern import shown
 from ppshap.models.chain import ChainModel
 from ppshap.models.linear import LinearSEM
+from ppshap.models.model import Candidate
 from ppshap.models.structural import LATENT_FIT, StructuralModel
 from ppshap.payoffs.payoff import World
 from ppshap.programs.simulator import Simulator
@@ -23,30 +24,29 @@ class Identifier:
         # A predictor of features that are all held needs only their natural distribution.
         responds = site is not None or not world.always_held.issuperset(players.features)
         self._intervenes = responds and not world.conditioned
-        self._passed: set[Any] = set()
+        self._passed: set[Hashable] = set()
 
-    def __call__(self, model: Any) -> Any:
+    def __call__(self, model: Candidate) -> Candidate:
         """Return the model to explain in place of ``model``, or raise."""
         if self._intervenes and isinstance(model, StructuralModel | ChainModel):
             check_held_together(model, self._players.members)
-        if not isinstance(model, StructuralModel) or not (latent_fit := model.latent_fit):
+        if not isinstance(model, StructuralModel) or not (fit := model.latent_fit):
             return model
-        if (
-            key := (frozenset(latent_fit.graph.items()), tuple(latent_fit.assumed))
-        ) not in self._passed:
-            self._check(latent_fit)
+        key = frozenset(fit.graph.items()), tuple(fit.assumed)
+        if key not in self._passed:
+            self._check(fit)
             self._passed.add(key)
         if isinstance(model, LinearSEM) and (self._intervenes or model.is_gaussian):
             return model
         if self._intervenes:
-            return latent_fit.for_interventions(self._players.features, self._site)
-        return latent_fit.for_observations()
+            return fit.for_interventions(self._players.features, self._site)
+        return fit.for_observations()
 
-    def _check(self, latent_fit: LatentFit) -> None:
-        graph, features, site = latent_fit.projection, self._players.features, self._site
+    def _check(self, fit: LatentFit) -> None:
+        graph, features, site = fit.projection, self._players.features, self._site
         for name in [*features, *([site] if site else [])]:
             role = "target" if name == site else "feature"
-            if name in latent_fit.graph and name not in graph.directed:
+            if name in fit.graph and name not in graph.directed:
                 raise NotIdentifiedError(
                     f"The {role} {name!r} is hidden, so the data say nothing of its values."
                 )
@@ -55,20 +55,18 @@ class Identifier:
             return
         for held in self._players.members:
             if found := find_hedge(graph, held, [site] if site else features):
-                raise _refusal(
-                    latent_fit, found, f"The value of {found.feature!r} is not identified"
-                )
+                raise _refusal(fit, found, f"The value of {found.feature!r} is not identified")
         if site and self._world.natural and (found := find_clash(graph, features, site)):
             claim = f"The marginal payoff of {found.feature!r} cannot be shown to be identified"
-            raise _refusal(latent_fit, found, claim)
+            raise _refusal(fit, found, claim)
 
 
 def check_not_wrapped(simulator: Simulator) -> None:
     """Raise if a program runs a confounded fit, whose question then cannot be checked."""
-    own = getattr(simulator.program.model, "latent_fit", None)
+    outer_fit = getattr(simulator.program.model, "latent_fit", None)
     for name, statement in simulator.statements.items():
-        latent_fit = statement.infer.get(LATENT_FIT)
-        if latent_fit and latent_fit is not own and latent_fit.projection.confounded.edges:
+        fit = statement.infer.get(LATENT_FIT)
+        if fit and fit is not outer_fit and fit.projection.confounded.edges:
             raise NotIdentifiedError(
                 f"The site {name!r} comes from a model that was fitted around a hidden "
                 "confounder. Inside another program, there is no telling whether the data identify "
@@ -76,8 +74,8 @@ def check_not_wrapped(simulator: Simulator) -> None:
             )
 
 
-def _refusal(latent_fit: LatentFit, found: Confounding, claim: str) -> NotIdentifiedError:
-    edges = listing(shown(latent_fit.drawn.edges, "directed"), most=30)
+def _refusal(fit: LatentFit, found: Confounding, claim: str) -> NotIdentifiedError:
+    edges = listing(shown(fit.drawn.edges, "directed"), most=30)
     return NotIdentifiedError(
         f"{claim}: the data cannot tell its effect on {found.effect!r} from the confounding path "
         f"{found.path}, in the graph {edges}. "

@@ -23,7 +23,7 @@ MAX_VALUES = 2**28  # in a result; they and their errors take 4 GB
 
 @dataclass(frozen=True)
 class Question:
-    """The rows in the models' own dtypes, and all else that defines their values."""
+    """The rows, in the dtypes of the models' data, and all else that defines their values."""
 
     table: pd.DataFrame
     players: Players
@@ -42,35 +42,35 @@ class Question:
         return self._numbers[key]
 
 
+@dataclass(eq=False)
 class Request:
-    """The arguments of `ppshap.explain`. It takes a model to say how the rows are to be read."""
+    """The arguments of `ppshap.explain`. Only a model can say how the rows are to be read."""
 
-    def __init__(
-        self,
-        rows: Rows,
-        target: Target,
-        payoff: Payoff,
-        orderings: choices.Choice,
-        features: Sequence[Hashable] | None,
-        groups: Mapping[Hashable, Sequence[Hashable]] | None,
-        draws: Mapping[str, Tensor],
-        device: torch.device,
-    ) -> None:
-        self._rows, self._target, self._payoff = rows, target, payoff.name
-        self._orderings, self._draws, self._device = orderings, draws, device
-        features = target.features(list(getattr(rows, "keys", list)()), features)
+    rows: Rows
+    target: Target
+    payoff: Payoff
+    orderings: choices.Choice
+    features: Sequence[Hashable] | None
+    groups: Mapping[Hashable, Sequence[Hashable]] | None
+    draws: Mapping[str, Tensor]
+    device: torch.device
+
+    def __post_init__(self) -> None:
+        site, orderings = self.target.site, self.orderings
+        features = self.target.features(list(getattr(self.rows, "keys", list)()), self.features)
         predicted = orderings.target if isinstance(orderings, MarkovBlanket) else None
-        self._labels = feature_labels(rows, features, target.site or predicted)
+        self._labels = feature_labels(self.rows, features, site or predicted)
+        # The target may need the same columns in another order.
         by_name = {str(label): label for label in self._labels}
         self._inputs = [by_name[str(f)] for f in features or self._labels if str(f) in by_name]
-        self._players = Players.of(self._labels, groups)
-        self._world = payoff.world(self._players.features)
+        self._players = Players.of(self._labels, self.groups)
+        self._world = self.payoff.world(self._players.features)
         self._roles = dict.fromkeys(self._players.features, "feature")
-        self._roles |= {target.site: "target"} if target.site else {}
-        self._identified = Identifier(self._players, target.site, self._world)
-        # Then models that agree on the ancestors of this site have the same values.
+        self._roles |= {site: "target"} if site else {}
+        self._identify = Identifier(self._players, site, self._world)
+        # A site, if models that agree on its ancestors have the same values.
         by_causes = not (choices.uses_graph(orderings) or self._world.conditioned)
-        self.only_causes_of = target.site if by_causes else None
+        self.only_causes_of = site if by_causes else None
 
     def put_to(
         self, candidates: Mapping[Hashable, Candidate], tolerance: float
@@ -78,17 +78,17 @@ class Request:
         models = for_each(candidates, self._model)
         first = next(iter(models.values()))
         naturals = first.simulator.naturals if first.is_only_a_program else {}
-        table = as_table(self._rows, self._labels, {k: tuple(v.shape) for k, v in naturals.items()})
+        table = as_table(self.rows, self._labels, {k: tuple(v.shape) for k, v in naturals.items()})
         if first.reference:
             table = first.reference.beside(table).iloc[: len(table)].set_axis(table.index)
         table = as_fitted(table, first.columns) if first.columns else table
         self._check_size(models, len(table))
-        target = self._target.on_rows(table[self._inputs], first)
-        choices = self._payoff, self._world, self._orderings
-        return Question(table, self._players, target, *choices, tolerance, self._device), models
+        target = self.target.on_rows(table[self._inputs], first)
+        settings = self.payoff.name, self._world, self.orderings, tolerance, self.device
+        return Question(table, self._players, target, *settings), models
 
     def _model(self, candidate: Candidate) -> Model:
-        model = Model.of(self._identified(candidate), self._roles, self._draws)
+        model = Model.of(self._identify(candidate), self._roles, self.draws)
         if model.is_only_a_program:
             check_not_wrapped(model.simulator)
         return model

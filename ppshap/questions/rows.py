@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from ppshap.errors import check_complete, check_known, check_unique, not_finite
 from ppshap.games.players import Players
 from ppshap.models.columns import Column
 
-type Rows = pd.DataFrame | pd.Series | Mapping[Any, Any]
+type Rows = pd.DataFrame | pd.Series | Mapping[Hashable, object]
+type _Shapes = Mapping[str, tuple[int, ...]]  # of each feature, to tell one vector from a column
 
 
 def feature_labels(
-    rows: Any, features: Sequence[Hashable] | None, target: str | None
+    rows: Rows, features: Sequence[Hashable] | None, target: str | None
 ) -> list[Hashable]:
     """Return the columns that are players, in the order of ``rows``."""
     if not isinstance(rows, pd.DataFrame | pd.Series | Mapping):
@@ -42,35 +43,9 @@ def feature_labels(
     return labels
 
 
-def as_table(
-    rows: Any, labels: Sequence[Hashable], shapes: Mapping[str, tuple[int, ...]]
-) -> pd.DataFrame:
-    """Return one column per feature, with an array in each cell of a vector feature.
-
-    Args:
-        shapes: The shape of one value of each feature. It tells one vector from a column.
-    """
-    if isinstance(rows, pd.DataFrame):
-        table = rows[list(labels)]
-    else:
-        columns = {
-            label: _column(label, rows[label], shapes.get(str(label), ())) for label in labels
-        }
-        lengths = {k: len(v) for k, v in columns.items() if not isinstance(v, _Repeated)}
-        if len(set(lengths.values())) > 1:
-            raise ValueError(f"The columns of rows have different lengths: {lengths}.")
-        count = max(lengths.values(), default=1)
-        for label, column in columns.items():
-            if count > 1 and isinstance(column, _Repeated) and np.shape(column[0]) == (count,):
-                raise ValueError(
-                    f"The {count} numbers of {label!r} could be one vector, or one number for "
-                    "each row. Give a whole vector for each row, or use a DataFrame."
-                )
-        table = pd.DataFrame(
-            {k: v * count if isinstance(v, _Repeated) else v for k, v in columns.items()}
-        )
-        if isinstance(rows, pd.Series) and rows.name is not None and count == 1:
-            table.index = pd.Index([rows.name], tupleize_cols=False)
+def as_table(rows: Rows, labels: Sequence[Hashable], shapes: _Shapes) -> pd.DataFrame:
+    """Return one column per feature, with an array in each cell of a vector feature."""
+    table = rows[list(labels)] if isinstance(rows, pd.DataFrame) else _joined(rows, labels, shapes)
     if not len(table):
         raise ValueError("rows is empty.")
     check_complete(table, "row")
@@ -81,14 +56,14 @@ def encoded(table: pd.DataFrame, columns: Mapping[str, Column]) -> pd.DataFrame:
     """Return the table with each fitted column as its site holds it."""
     if not columns:
         return table
-    own = {k: columns[str(k)].encode(v) if str(k) in columns else v for k, v in table.items()}
-    return pd.DataFrame({label: series.array for label, series in own.items()}, table.index)
+    held = {k: columns[str(k)].encode(v) if str(k) in columns else v for k, v in table.items()}
+    return pd.DataFrame({label: series.array for label, series in held.items()}, table.index)
 
 
 def as_fitted(table: pd.DataFrame, columns: Mapping[str, Column]) -> pd.DataFrame:
     """Return the table in the dtypes that a model was fitted on."""
     table = encoded(table, columns).copy()
-    for one_hot in dict.fromkeys(own.one_hot for own in columns.values() if own.one_hot):
+    for one_hot in dict.fromkeys(c.one_hot for c in columns.values() if c.one_hot):
         one_hot.check(table)
     for label in table.columns:
         if column := columns.get(str(label)):
@@ -101,7 +76,7 @@ def numbers(table: pd.DataFrame) -> dict[str, Tensor]:
     return {str(label): torch.tensor(_numbers(label, column)) for label, column in table.items()}
 
 
-def as_data(table: pd.DataFrame, players: Players) -> NDArray[Any]:
+def as_data(table: pd.DataFrame, players: Players) -> np.ndarray:
     """Return each player's value: float64 if all are numbers, else objects; a tuple for a group."""
     table = table.rename(columns=str)
     if len(players) < table.shape[1]:
@@ -114,11 +89,31 @@ def as_data(table: pd.DataFrame, players: Players) -> NDArray[Any]:
     return table.to_numpy(np.float64 if numeric else object, copy=True)
 
 
-class _Repeated(list[Any]):
+class _Repeated(list[ArrayLike]):
     """A single value, which stands for every row."""
 
 
-def _column(label: Hashable, value: Any, shape: tuple[int, ...]) -> Any:
+def _joined(rows: Rows, labels: Sequence[Hashable], shapes: _Shapes) -> pd.DataFrame:
+    columns = {label: _column(label, rows[label], shapes.get(str(label), ())) for label in labels}
+    lengths = {k: len(v) for k, v in columns.items() if not isinstance(v, _Repeated)}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"The columns of rows have different lengths: {lengths}.")
+    count = max(lengths.values(), default=1)
+    for label, column in columns.items():
+        if isinstance(column, _Repeated):
+            if count > 1 and np.shape(column[0]) == (count,):
+                raise ValueError(
+                    f"The {count} numbers of {label!r} could be one vector, or one number for "
+                    "each row. Give a whole vector for each row, or use a DataFrame."
+                )
+            columns[label] = column * count
+    table = pd.DataFrame(columns)
+    if isinstance(rows, pd.Series) and rows.name is not None and count == 1:
+        table.index = pd.Index([rows.name], tupleize_cols=False)
+    return table
+
+
+def _column(label: Hashable, value: Any, shape: tuple[int, ...]) -> pd.Series | list[ArrayLike]:
     if isinstance(value, pd.Series | pd.api.extensions.ExtensionArray):
         return value
     if isinstance(value, Mapping):

@@ -1,10 +1,12 @@
-"""The weighting layer: from each model's replicates to one answer with its errors."""
+"""From each model's replicates to one answer with its errors."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ppshap.games.estimate import Estimate, average, mean, stderr
+
+ROUNDING = 1e-12  # in a sum of weights
 
 
 def averaged_fields(estimate: Estimate, weights: Tensor) -> dict[str, Tensor]:
@@ -44,7 +46,7 @@ def central_interval(
     ranked, cumulative = np.take_along_axis(values, order, 0), weights[order].cumsum(0)
     # The slack keeps rounding in the cumulative sum from deciding a tie.
     lower, upper = (
-        np.take_along_axis(ranked, (cumulative >= level - 1e-12).argmax(0)[None], 0)[0]
+        np.take_along_axis(ranked, (cumulative >= level - ROUNDING).argmax(0)[None], 0)[0]
         for level in ((1 - prob) / 2, (1 + prob) / 2)
     )
     return lower, upper

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ppshap.graphs.pattern import Edge
+from ppshap.results.averaging import ROUNDING
 
 
 def rank_edges(
@@ -23,21 +24,19 @@ def rank_edges(
     chances, position = np.append(weights @ present, 0), {edge: i for i, edge in enumerate(edges)}
     reverse = np.array([position.get((b, a), -1) for a, b in edges], int)
     # Each pair is listed once, in its likelier direction.
-    own = np.arange(len(edges))
-    first = (chances[own] > chances[reverse]) | (
-        (chances[own] == chances[reverse]) & (own < reverse)
-    )
-    own = own[first & (chances[own] < 1 - 1e-12)]
-    forward = present[:, own]
-    backward = np.where(reverse[own] < 0, 0, present[:, reverse[own]])
+    ahead, behind, edge = chances[:-1], chances[reverse], np.arange(len(edges))
+    first = (ahead > behind) | ((ahead == behind) & (edge < reverse))
+    listed = edge[first & (ahead < 1 - ROUNDING)]
+    forward = present[:, listed]
+    backward = np.where(reverse[listed] < 0, 0, present[:, reverse[listed]])
     states = np.stack([forward, backward, 1 - forward - backward]).transpose(0, 2, 1) * weights
     shares = states.sum(2).clip(0)
     moved = np.stack([np.square(state @ deviations).sum(1) for state in states])
-    variance = np.divide(moved, shares, out=np.zeros_like(moved), where=shares > 1e-12).sum(0)
+    variance = np.divide(moved, shares, out=np.zeros_like(moved), where=shares > ROUNDING).sum(0)
     total = weights @ np.square(deviations).sum(1)
     table = pd.DataFrame(
         dict(zip(["p_forward", "p_backward", "p_absent"], shares, strict=True))
         | {"variance": variance, "share": variance / (total or 1)},
-        pd.MultiIndex.from_tuples([edges[i] for i in own], names=["cause", "effect"]),
+        pd.MultiIndex.from_tuples([edges[i] for i in listed], names=["cause", "effect"]),
     )
     return table.sort_values("variance", ascending=False, kind="stable")

@@ -1,7 +1,7 @@
 """The result of `ppshap.explain`."""
 
 import operator
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from ppshap.results.edges import rank_edges
 
 Array = NDArray[np.float64]
 
-
+_MAX_SHRINK = 3  # standard errors by which Monte Carlo noise may have moved a model's value
 # Where each field keeps its rows. The others are the same for every row.
 ROW_AXES = {
     **dict.fromkeys(["data", "index", "num_samples", "values", "stderr", "spread_stderr"], 0),
@@ -65,7 +65,7 @@ class Explanation(Printed):
     model_base_values: Array
     spread_stderr: Array
     num_samples: NDArray[np.int64]
-    data: NDArray[Any]
+    data: np.ndarray
     index: pd.Index
     model_weights: Array
     model_names: list[Hashable]
@@ -88,12 +88,10 @@ class Explanation(Printed):
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, rows: Any) -> Explanation:
+    def __getitem__(self, rows: int | slice | Sequence[int] | np.ndarray) -> Explanation:
         """Select rows by position, slice or mask. One row keeps its axis."""
         positions = np.atleast_1d(np.arange(len(self))[rows])
-        selected = {
-            name: getattr(self, name).take(positions, axis=axis) for name, axis in ROW_AXES.items()
-        }
+        selected = {k: getattr(self, k).take(positions, axis=axis) for k, axis in ROW_AXES.items()}
         return replace(self, **selected)
 
     def for_output(self, output: Hashable | None) -> Explanation:
@@ -121,11 +119,10 @@ class Explanation(Printed):
         """Shrink the models towards their average, each by no more than its own error allows."""
         deviations = self.model_values - self.values
         variance = np.tensordot(self.model_weights, deviations**2, 1)
-        noise = np.divide(
-            self.spread_stderr**2, variance, out=np.zeros_like(variance), where=variance > 0
-        )
+        noise = self.spread_stderr**2 / np.where(variance > 0, variance, np.inf)
         excess = deviations * (1 - np.sqrt(1 - noise.clip(max=1)))
-        return self.model_values - excess.clip(-3 * self.model_stderr, 3 * self.model_stderr)
+        limit = _MAX_SHRINK * self.model_stderr
+        return self.model_values - excess.clip(-limit, limit)
 
     def uncertain_edges(self) -> pd.DataFrame:
         """Rank the edges in doubt by how much of the values' variance settling each would remove.
@@ -144,10 +141,8 @@ class Explanation(Printed):
     def to_frame(self) -> pd.DataFrame:
         """Return the values with one column per feature, or per feature and output."""
         columns = pd.Index(self.feature_names, name="feature", tupleize_cols=False)
-        if self.output_names is not None:
-            columns = pd.MultiIndex.from_product(
-                [columns, self.output_names], names=["feature", "output"]
-            )
+        if (outputs := self.output_names) is not None:
+            columns = pd.MultiIndex.from_product([columns, outputs], names=["feature", "output"])
         return pd.DataFrame(self.values.reshape(len(self), -1), self.index, columns, copy=True)
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
@@ -159,8 +154,7 @@ class Explanation(Printed):
         by_feature = self.ancestor_probability.reshape(-1, *[1] * (self.values.ndim - 2))
         columns["p_ancestor"] = np.broadcast_to(by_feature, self.values.shape)
         columns["stderr"] = self.stderr
-        index = line_index(self.index, self.feature_names, self.output_names)
-        return pd.DataFrame({name: array.ravel() for name, array in columns.items()}, index)
+        return long_table(columns, self.index, self.feature_names, self.output_names)
 
     def importance(self, prob: float = 0.9) -> pd.DataFrame:
         """Return one line per feature: the mean size of its values, with the doubt about that."""
@@ -168,12 +162,11 @@ class Explanation(Printed):
         columns = {"value": abs(self.values).mean(0)}
         if len(self.model_weights) > 1:
             by_model = (self._denoised() * signs).mean(1)
-            columns["lower"], columns["upper"] = central_interval(
-                by_model, self.model_weights, prob
-            )
+            ends = central_interval(by_model, self.model_weights, prob)
+            columns["lower"], columns["upper"] = ends
         columns["stderr"] = self.stderr.mean(0)  # a bound, since rows share their noise
-        index = line_index(self.index[:1], self.feature_names, self.output_names).droplevel("row")
-        return pd.DataFrame({name: array.ravel() for name, array in columns.items()}, index)
+        table = long_table(columns, self.index[:1], self.feature_names, self.output_names)
+        return table.droplevel("row")
 
     def to_shap(self, prob: float = 0.9) -> Any:
         """Return a ``shap.Explanation``, with `interval` as its bounds if there is one."""
@@ -192,7 +185,7 @@ class Explanation(Printed):
         draws = int(e.num_samples[0])
         return exports.to_shapiq(float(e.base_values[0]), e.values[0], bool(e.stderr.any()), draws)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         self.__post_init__()  # arrays come out of a pickle writeable
 
@@ -222,9 +215,14 @@ def output_position(names: list[Hashable] | None, output: Hashable | None) -> tu
     return (names.index(output),)
 
 
-def line_index(
-    rows: pd.Index, features: list[Hashable], outputs: list[Hashable] | None
-) -> pd.MultiIndex:
+def long_table(
+    columns: dict[str, Array],
+    rows: pd.Index,
+    features: list[Hashable],
+    outputs: list[Hashable] | None,
+) -> pd.DataFrame:
+    """Return one line for each row, feature and output."""
     levels = {"row": rows.to_flat_index(), "feature": features}
     levels |= {} if outputs is None else {"output": outputs}
-    return pd.MultiIndex.from_product(list(levels.values()), names=list(levels))
+    index = pd.MultiIndex.from_product(list(levels.values()), names=list(levels))
+    return pd.DataFrame({name: array.ravel() for name, array in columns.items()}, index)

@@ -9,18 +9,16 @@ import numpy as np
 
 
 def to_shap(data: np.ndarray, names: dict[str, list[Hashable] | None], **arrays: np.ndarray) -> Any:
-    """Return a ``shap.Explanation`` with these fields."""
-    # Its plots write to their input, and take no tuple or array as a feature's value.
-    flat = data.dtype != object or all(np.isscalar(cell) for cell in data.flat)
+    # shap's plots write to their input, and take no tuple or array as a feature's value.
+    as_scalars = np.frompyfunc(lambda cell: cell if np.isscalar(cell) else str(cell), 1, 1)
     return _library("shap").Explanation(
-        data=data.copy() if flat else np.frompyfunc(_scalar, 1, 1)(data),
+        data=as_scalars(data) if data.dtype == object else data.copy(),
         **{field: labels and list(map(str, labels)) for field, labels in names.items()},
         **{field: array.copy() for field, array in arrays.items()},
     )
 
 
 def to_shapiq(base: float, values: np.ndarray, is_estimated: bool, draws: int) -> Any:
-    """Return one row's ``shapiq.InteractionValues``."""
     return _library("shapiq").InteractionValues(
         np.append(base, values),
         index="SV",
@@ -32,10 +30,6 @@ def to_shapiq(base: float, values: np.ndarray, is_estimated: bool, draws: int) -
         estimation_budget=draws or None,
         baseline_value=base,
     )
-
-
-def _scalar(cell: Any) -> Any:
-    return cell if np.isscalar(cell) else str(cell)
 
 
 def _library(name: str) -> ModuleType:

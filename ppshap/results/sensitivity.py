@@ -1,19 +1,19 @@
 """The result of `ppshap.sensitivity`."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ppshap.graphs.pattern import Edge
 from ppshap.models.candidates import Candidates
+from ppshap.models.structural import StructuralModel
 from ppshap.printing import Printed
-from ppshap.results.explanation import Array, line_index
-from ppshap.weights import probabilities
+from ppshap.results.explanation import Array, long_table
+from ppshap.weights import Weights, probabilities
 
-LEVEL = 0.01
+LEVEL = 0.01  # the p-value below which a scenario is ruled out
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,7 +42,7 @@ class Sensitivity(Printed):
     rank_changes: Array
     p_values: Array
     yardsticks: pd.Series
-    models: list[Any]
+    models: list[StructuralModel | None]
     between: list[Edge]
     index: pd.Index
     feature_names: list[Hashable]
@@ -54,22 +54,22 @@ class Sensitivity(Printed):
         """Whether the data reject each scenario, at the 1% level."""
         return self.p_values < LEVEL
 
-    def to_candidates(self, weights: Any = None) -> Candidates:
+    def to_candidates(self, weights: Weights | Callable[[Array], Weights] = None) -> Candidates:
         """Return the scenarios, named by correlation, to average a belief over them.
 
         Args:
             weights: One for each scenario, in order or by correlation; or a function of the
                 correlations, such as a density. By default equal, and zero where `ruled_out`.
         """
-        weights = weights(self.correlations) if callable(weights) else weights
-        if weights is None and self.ruled_out.all():
+        given = weights(self.correlations) if callable(weights) else weights
+        if given is None and self.ruled_out.all():
             raise ValueError("The data rule out every scenario. Sweep other correlations.")
         names = self.correlations.tolist()
-        if isinstance(weights, pd.Series) and weights.index.dtype.kind == "f":
-            weights = weights.to_dict()
-        chances = probabilities(~self.ruled_out if weights is None else weights, names, "scenario")
-        kept = [i for i, model in enumerate(self.models) if model]
-        return Candidates({names[i]: self.models[i] for i in kept}, chances[kept])
+        if isinstance(given, pd.Series) and given.index.dtype.kind == "f":
+            given = given.to_dict()
+        chances = probabilities(~self.ruled_out if given is None else given, names, "scenario")
+        kept = {i: model for i, model in enumerate(self.models) if model}
+        return Candidates({names[i]: model for i, model in kept.items()}, chances[list(kept)])
 
     def summary(self) -> pd.DataFrame:
         """Return one line per row and feature, with its range over the scenarios not ruled out."""
@@ -81,16 +81,15 @@ class Sensitivity(Printed):
             "tipping_point": self.tipping_points,
             "rank_change": np.broadcast_to(self.rank_changes[:, None], self.unconfounded.shape),
         }
-        index = line_index(self.index, self.feature_names, self.output_names)
-        return pd.DataFrame({name: array.ravel() for name, array in columns.items()}, index)
+        return long_table(columns, self.index, self.feature_names, self.output_names)
 
     def _parts(self) -> tuple[str, pd.DataFrame, str]:
         pairs = ", ".join(f"{a} <-> {b}" for a, b in self.between)
-        sticks = ", ".join(f"{key[-1]} {value:.2f}" for key, value in self.yardsticks.items())
+        causes = ", ".join(f"{key[-1]} {value:.2f}" for key, value in self.yardsticks.items())
         return (
             f"Sensitivity of {self.target!r} to {pairs}, at {len(self.correlations)} correlations "
             f"from {self.correlations.min():.2g} to {self.correlations.max():.2g}",
             self.summary(),
             f"{self.ruled_out.sum()} ruled out by the data"
-            + (f"; measured common causes: {sticks}" if sticks else ""),
+            + (f"; measured common causes: {causes}" if causes else ""),
         )

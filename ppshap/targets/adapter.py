@@ -154,12 +154,12 @@ class Adapter:
         kept = [(i, k) for i, count in enumerate(counts) for k in range(count == 2, count)]
         if set(counts) != {2}:
             known = getattr(self._owner, "classes_", map(range, counts))
-            classes = [np.asarray(own).tolist() for own in known]
+            classes = [np.asarray(labels).tolist() for labels in known]
             self.classes = [(i, classes[i][k]) for i, k in kept]
         return np.column_stack([outputs[i][:, k] for i, k in kept])
 
 
-def _unwrapped(predictor: Any) -> Any:
+def _unwrapped(predictor: object) -> Any:
     """Return what gets the table as it is. Other wrappers may do anything with it."""
     while isinstance(predictor, partial) and not predictor.args:
         predictor = predictor.func
@@ -206,4 +206,4 @@ def _sklearn_class(estimator: object) -> str | None:
 
 def _is_patched(instance: object) -> bool:
     attributes = getattr(instance, "__dict__", {})
-    return any(callable(own) and hasattr(type(instance), name) for name, own in attributes.items())
+    return any(callable(v) and hasattr(type(instance), name) for name, v in attributes.items())

@@ -62,29 +62,30 @@ def order_for(function: Function, table: pd.DataFrame, name: str, stated: bool) 
         stated: Whether the user vouches for the table's order, where names cannot confirm it.
     """
     trial = _distinct(table.iloc[:_TRIAL_ROWS].reset_index(drop=True))
-    readings = _by_position(function, trial)
-    if misled := [reading for reading in readings if reading.is_misordered]:
-        places = {column: place for place, column in enumerate(misled[0].fitted)}
+    calls = _by_position(function, trial)
+    if misordered := [call for call in calls if call.is_misordered]:
+        first = misordered[0]
+        places = {column: place for place, column in enumerate(first.fitted)}
         trial = trial[sorted(trial, key=lambda label: places.get(str(label), len(places)))]
-        readings = _by_position(function, trial)
+        calls = _by_position(function, trial)
         # An array does not show whether the function has already put the columns right.
-        if any(r.is_misordered for r in readings) or not all(r.is_labelled for r in misled):
+        if any(c.is_misordered for c in calls) or not all(c.is_labelled for c in misordered):
             raise ValueError(
-                f"{name} passes columns by position to {misled[0].estimator}, which was fitted on "
-                f"{listing(misled[0].fitted)}, in that order. Select them by name inside {name}."
+                f"{name} passes columns by position to {first.estimator}, which was fitted on "
+                f"{listing(first.fitted)}, in that order. Select them by name inside {name}."
             )
-    for reading in readings:
+    for call in calls:
         # A function that makes an array of the table has chosen to go by position.
-        if reading.is_labelled and not (stated or reading.is_named):
+        if call.is_labelled and not (stated or call.is_named):
             raise ValueError(
-                f"{name} passes columns by position to {reading.estimator}, which does not know "
+                f"{name} passes columns by position to {call.estimator}, which does not know "
                 f"their names. Give their order as features, or select them by name inside {name}."
             )
     return list(trial)
 
 
 @dataclass(frozen=True, eq=False)
-class _Reading:
+class _Call:
     """One call of an estimator.
 
     Attributes:
@@ -99,7 +100,7 @@ class _Reading:
     cells: pd.Series
 
     @classmethod
-    def of(cls, estimator: object, inputs: Any, table: pd.DataFrame) -> _Reading:
+    def of(cls, estimator: object, inputs: Any, table: pd.DataFrame) -> _Call:
         is_labelled = isinstance(inputs, pd.DataFrame) and inputs.columns.inferred_type == "string"
         given = [str(label) for label in (inputs if is_labelled else table)]
         inputs = inputs.get_data() if hasattr(inputs, "get_data") else inputs  # XGBoost's DMatrix
@@ -117,18 +118,18 @@ class _Reading:
         return self.is_named and [name for name in self.given if name in self.fitted] != self.fitted
 
 
-def _by_position(function: Function, table: pd.DataFrame) -> list[_Reading]:
+def _by_position(function: Function, table: pd.DataFrame) -> list[_Call]:
     """Return the calls of estimators whose input changes with the order of the columns."""
-    if not (readings := _watch(function, table)):
+    if not (calls := _watch(function, table)):
         return []
     rotated = _watch(function, table.iloc[:, np.roll(range(table.shape[1]), 1)])
-    pairs = zip(readings, rotated, strict=False)  # one that checks names cuts the trial short
-    return [reading for reading, other in pairs if not reading.cells.equals(other.cells)]
+    pairs = zip(calls, rotated, strict=False)  # one that checks names cuts the trial short
+    return [call for call, other in pairs if not call.cells.equals(other.cells)]
 
 
-def _watch(function: Function, table: pd.DataFrame) -> list[_Reading]:
+def _watch(function: Function, table: pd.DataFrame) -> list[_Call]:
     """Return the calls of estimators that it makes, but not those that they make in turn."""
-    readings: list[_Reading] = []
+    calls: list[_Call] = []
     inside: FrameType | None = None
 
     def notice(frame: FrameType, event: str, _: object) -> None:
@@ -140,17 +141,17 @@ def _watch(function: Function, table: pd.DataFrame) -> list[_Reading]:
             match [frame.f_locals.get(name) for name in code.co_varnames[: code.co_argcount]]:
                 case [owner, inputs, *_] if _is_estimator(owner):
                     inside = frame
-                    readings.append(_Reading.of(owner, inputs, table))
+                    calls.append(_Call.of(owner, inputs, table))
 
-    profiler, own_copy = sys.getprofile(), table.copy()
-    # A fault of the function's own shows in the real call, which follows.
+    profiler, scratch = sys.getprofile(), table.copy()
+    # A fault in the function shows in the real call, which follows.
     with warnings.catch_warnings(action="ignore"), suppress(Exception):
         sys.setprofile(notice)
         try:
-            function(own_copy)
+            function(scratch)
         finally:
             sys.setprofile(profiler)
-    return readings
+    return calls
 
 
 def _is_estimator(owner: object) -> bool:

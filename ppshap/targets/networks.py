@@ -34,7 +34,8 @@ class Network:
         like = next(floats, torch.zeros((), dtype=torch.float64, device=device))
         self._device, self._dtype = like.device, like.dtype
         self._fewest, self._most = 1, sys.maxsize
-        if nodes and (example := _exported_input(nodes)) is not None:
+        inputs = (node for node in nodes if node.op == "placeholder")  # as they were exported
+        if nodes and (example := next(inputs).meta.get("val")) is not None:
             self._dtype = example.dtype if example.is_floating_point() else like.dtype
             self._fewest, self._most = _batch_limits(exports[0], example.shape[0])
 
@@ -50,7 +51,7 @@ class Network:
                 if self._fewest <= len(inputs) <= self._most:
                     result = self._call(inputs)
                 else:
-                    result = torch.cat([self._padded(own) for own in inputs.split(self._most)])
+                    result = torch.cat([self._padded(batch) for batch in inputs.split(self._most)])
             return result.double() if isinstance(result, Tensor) else result
         finally:
             for part, training in modes.items():
@@ -61,11 +62,6 @@ class Network:
         result = self._call(repeated)
         is_squeezed = len(repeated) == 1 and result.shape[:1] != (1,)
         return result[None] if is_squeezed else result[: len(inputs)]
-
-
-def _exported_input(nodes: list[Node]) -> Tensor | None:
-    """Return the stand-in for the input that the graph was exported with."""
-    return next(node for node in nodes if node.op == "placeholder").meta.get("val")
 
 
 def _batch_limits(module: torch.nn.Module, size: int | torch.SymInt) -> tuple[int, int]:

@@ -26,10 +26,8 @@ class Outcome(Target):
     def on_model(self, model: Model, simulated: bool) -> Self:
         bound, column = copy.copy(self), model.columns.get(self.name)
         if simulated:
-            site = model.simulator.statements[self.name]
-            bound.output_shape = tuple(
-                self.pick(site, model.simulator.naturals[self.name], None).shape
-            )
+            site, naturals = model.simulator.statements[self.name], model.simulator.naturals
+            bound.output_shape = tuple(self.pick(site, naturals[self.name], None).shape)
             bound.is_bounded = families.is_bounded(site.distribution)
         if column and column.output_shape:
             bound.output_shape = column.output_shape
@@ -62,7 +60,7 @@ class Outcome(Target):
     def __call__(self, values: Sequence[Tensor]) -> Tensor:
         return values[0].reshape(*values[0].shape[:2], -1)
 
-    def complaint(self, occasion: str) -> str:
+    def not_finite_message(self, occasion: str) -> str:
         return (
             f"The mean of the target {self.name!r} is NaN or infinite {occasion}. Either its "
             "distribution has no finite mean, or the model computes an undefined value."

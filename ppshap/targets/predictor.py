@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,10 @@ from ppshap.targets.adapter import Adapter
 from ppshap.targets.target import Extensible, Target
 
 _SINK = "\0 prediction"  # a name that no node has
+_ROUNDING_64, _ROUNDING_32 = 1e-12, 1e-4  # how far batching can move a prediction, relatively
+_NUDGE = 1e-4  # of a column's scale: off a level, but short of a tree's next split
+_LONG_STEP = 2.0**50  # swamps an intercept's rounding, and would show any curve
+_MAX_CURVE = 1e-5  # the relative departure from a line that float32 can explain
 
 
 class Predictor(Target):
@@ -35,7 +39,7 @@ class Predictor(Target):
     def __init__(self, adapter: Adapter) -> None:
         self.adapter, self.name, self.may_be_affine = adapter, adapter.name, adapter.may_be_affine
         self.runs_on_device = adapter.is_module
-        self._decoders: dict[str, Callable[[np.ndarray], Any]] = {}
+        self._decoders: dict[str, Callable[[np.ndarray], object]] = {}
 
     def features(
         self, columns: Sequence[Hashable], stated: Sequence[Hashable] | None
@@ -85,20 +89,20 @@ class Predictor(Target):
     def verified(self, full: Tensor, size: Tensor) -> Tensor:
         """Raise if a row's prediction changed with its batch; else undo any rounding in it."""
         gaps = (full - self._predictions).abs()
-        if (gaps > 1e-4 * size.amax(0)).any():
+        if (gaps > _ROUNDING_32 * size.amax(0)).any():
             raise ValueError(
                 f"{self.name} gives a row different predictions in different batches. It must not "
                 "be random, sort its rows or use statistics of the batch."
             )
-        return self._predictions if (gaps <= 1e-12 * size).all() else full
+        return self._predictions if (gaps <= _ROUNDING_64 * size).all() else full
 
     def _check_takes_fractions(self, column: Column) -> None:
-        """Raise if a model draws ``column`` as continuous, but this knows only its own values."""
+        """Raise if a model draws ``column`` as continuous, but this knows only the values in it."""
         if column.kind != "continuous" or column.levels is None or column.name not in self.sites:
             return
         label, levels = self._labels[self.sites.index(column.name)], column.levels.to_numpy()
         probe = self._table.iloc[np.zeros(3 * len(levels), int)].reset_index(drop=True)
-        probe[label] = np.concatenate([levels + step * column.scale for step in (0, -1e-4, 1e-4)])
+        probe[label] = np.concatenate([levels + s * column.scale for s in (0, -_NUDGE, _NUDGE)])
         at, below, above = self.adapter(probe).reshape(3, len(levels), -1)
         if ((below == above) & (below != at)).any():
             raise ValueError(
@@ -112,12 +116,11 @@ class Predictor(Target):
         if self.output_shape or not self.adapter.may_be_affine:
             return None
         rows = torch.tensor(self._table.to_numpy(np.float64, copy=True))
-        # Steps this long swamp the intercept's rounding, and would show any curve.
-        steps = 2.0**50 * rows.abs().amax(0).clamp(min=1)
+        steps = _LONG_STEP * rows.abs().amax(0).clamp(min=1)
         points = torch.cat([torch.zeros(1, len(steps)), steps.diag(), -steps[None]])
         at_zero, *moved, opposite = self(list(points.T[..., None]))[:, 0, 0]
         gains = torch.stack(moved) - at_zero
-        if not abs(opposite - at_zero + gains.sum()) <= 1e-5 * gains.abs().sum():
+        if not abs(opposite - at_zero + gains.sum()) <= _MAX_CURVE * gains.abs().sum():
             return None
         return Equation(tuple(self.sites), tuple((gains / steps).tolist()), float(at_zero), 0.0)
 
@@ -141,11 +144,13 @@ class Predictor(Target):
             columns[name] = self._decoders[name](column) if name in self._decoders else column
         return self.of_columns(columns, values[0].shape).to(values[0].device)
 
-    def complaint(self, occasion: str) -> str:
+    def not_finite_message(self, occasion: str) -> str:
         return f"The target {self.name} returns NaN or infinity {occasion}."
 
 
-def _restored(column: np.ndarray, dtype: Any) -> Any:
+def _restored(
+    column: np.ndarray, dtype: np.dtype | pd.CategoricalDtype
+) -> np.ndarray | pd.Categorical:
     """Return whole numbers in the user's dtype, unless some would not survive that."""
     if isinstance(dtype, pd.CategoricalDtype):
         codes = dtype.categories.astype(np.float64).get_indexer(column)

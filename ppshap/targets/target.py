@@ -21,12 +21,12 @@ class Extensible(Protocol):
 
 
 class Target(ABC):
-    """A function of some sites. It is told first of the rows, and then of each model.
+    """A function of some sites, which is bound first to the rows and then to each model.
 
     Attributes:
         site: The site that it is, if it is one.
         sites: Those that it is computed from.
-        is_opaque: Whether it is code of the user's, which no tape sees and each call pays for.
+        is_opaque: Whether it is the user's code, which no tape records and is costly to call.
         runs_on_device: Whether it computes where its inputs are.
         may_be_affine: Whether it is worth asking `as_node`.
         output_shape, output_names: Those of its value in one run, and any names that they have.
@@ -46,11 +46,11 @@ class Target(ABC):
     def features(
         self, columns: Sequence[Hashable], stated: Sequence[Hashable] | None
     ) -> Sequence[Hashable] | None:
-        """Return the columns that it needs as features, in its own order, if it has a say."""
+        """Return the columns that it needs as features, in order, or else those ``stated``."""
         return stated
 
     def on_rows(self, table: pd.DataFrame, model: Model) -> Self:
-        """Return it for these rows, whose columns are in its own order."""
+        """Return it for these rows, whose columns are in the order of `features`."""
         return self
 
     @abstractmethod
@@ -86,17 +86,16 @@ class Target(ABC):
         return self([torch.tensor(columns[name].to_numpy()).view(*shape) for name in self.sites])
 
     def verified(self, full: Tensor, size: Tensor) -> Tensor:
-        """Return the worth of everybody, after any check. ``size`` is the scale of each value."""
+        """Return the full coalition's worth, after any check. ``size`` is each value's scale."""
         return full
 
     @abstractmethod
-    def complaint(self, occasion: str) -> str:
-        """Say that it is not finite."""
+    def not_finite_message(self, occasion: str) -> str: ...
 
     def checked(self, draws: Tensor, index: pd.Index, rows: Tensor | None) -> Tensor:
         """Return ``draws``, or raise naming the rows in which one is NaN or infinite."""
         if not draws.sum().isfinite():
-            raise ValueError(self.complaint(occasion(draws.isfinite(), index, rows)))
+            raise ValueError(self.not_finite_message(occasion(draws.isfinite(), index, rows)))
         return draws
 
 
