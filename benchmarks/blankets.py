@@ -5,8 +5,8 @@ import time
 import networkx as nx
 
 import ppshap
-from benchmarks.networks import gaussian_network, linear_rows
 from models import paper
+from models.networks import gaussian_network, linear_rows
 
 
 def score(name, model, data):

@@ -18,12 +18,12 @@ import torch
 from sklearn.linear_model import LinearRegression
 
 import ppshap
-from benchmarks.networks import linear_rows
-from benchmarks.problems import KINDS, Ridge, Thresholds
+from models.generate import random_dag, random_linear
+from models.networks import linear_rows
+from models.problems import KINDS, Ridge, Thresholds
 from ppshap.backends.looped import Looped
 from ppshap.backends.recorded.replayed import Replayed
-from tests import reference
-from tests.generate import random_dag, random_linear
+from reference import definitions
 
 explain = partial(ppshap.explain, progress=False)
 
@@ -37,9 +37,11 @@ def program(kind, seed, payoff="interventional", order=None, predict=False, **op
     elif order == "distal":
         options["orderings"] = order
         problem.graph.add_node("h")
-        orders = reference.causal_orderings([problem.graph], names)
+        orders = definitions.causal_orderings([problem.graph], names)
     truth = (
-        reference.over_orderings(worth, names, orders) if order else reference.shapley(worth, names)
+        definitions.over_orderings(worth, names, orders)
+        if order
+        else definitions.shapley(worth, names)
     )
     target = problem.predictor if predict else "y"
     return explain(problem.model, problem.row, target=target, payoff=payoff, **options), truth
@@ -69,7 +71,7 @@ def background(kind, seed, **options):
     with patch("ppshap.estimators.summation.Summation.table", None):
         options |= {"target": problem.predictor, "payoff": "marginal"}
         e = explain(ppshap.Background(table), problem.row, **options)
-    return e, reference.shapley(worth, problem.features)
+    return e, definitions.shapley(worth, problem.features)
 
 
 def linear_problem(seed, nodes, density=0.5):
@@ -80,9 +82,9 @@ def linear_problem(seed, nodes, density=0.5):
 
 def gaussian(kind, seed, **options):
     rng, model, row = linear_problem(seed, 5)
-    ridge = Ridge(kind, *reference.gaussian_moments(model), rng)
+    ridge = Ridge(kind, *definitions.gaussian_moments(model), rng)
     e = explain(model, row, target=ridge, payoff="observational", **options)
-    return e, reference.shapley(partial(ridge.worth, row), list(row.index))
+    return e, definitions.shapley(partial(ridge.worth, row), list(row.index))
 
 
 def exact_payoffs(kind, seed, **options):
@@ -90,7 +92,7 @@ def exact_payoffs(kind, seed, **options):
     target, row = row.index[-1], row.iloc[:-1]
     with patch("ppshap.estimators.summation.Summation.table", None):
         e = explain(model, row, target=target, payoff="observational", **options)
-    return e, reference.shapley(reference.gaussian_worth(model, row, target), list(row.index))
+    return e, definitions.shapley(definitions.gaussian_worth(model, row, target), list(row.index))
 
 
 def chain_graph(kind, seed, **options):

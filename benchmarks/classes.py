@@ -6,7 +6,7 @@ import networkx as nx
 import numpy as np
 
 import ppshap
-from benchmarks.networks import linear_rows
+from models.networks import linear_rows
 
 
 def chordal_dag(nodes, width, rng):

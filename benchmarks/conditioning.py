@@ -12,7 +12,7 @@ import pyro.distributions as dist
 import torch
 
 import ppshap
-from tests.reference import shapley
+from reference.definitions import shapley
 
 SHAPES = [
     lambda s, noise: dist.Normal(s, noise),

@@ -9,7 +9,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import ppshap
-from tests.generate import random_dag
+from models.generate import random_dag
 
 SURE = 0.95
 

@@ -15,7 +15,7 @@ from dowhy import gcm
 from threadpoolctl import threadpool_limits
 
 import ppshap
-from benchmarks.workloads import Simulator
+from models.workloads import Simulator
 
 ROWS, DRAWS = 20, 2000
 

@@ -15,7 +15,7 @@ from shapiq.imputer import GaussianImputer
 from threadpoolctl import threadpool_limits
 
 import ppshap
-from benchmarks.networks import linear_rows
+from models.networks import linear_rows
 
 ROWS, PEER_ROWS = 20, 4
 

@@ -9,9 +9,9 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import ppshap
-from benchmarks.networks import linear_rows
 from models import confounded
-from tests.generate import random_dag, random_linear
+from models.generate import random_dag, random_linear
+from models.networks import linear_rows
 
 
 def recover(name, system, edges):

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from benchmarks.simulators import explain
-from benchmarks.workloads import Simulator
+from models.workloads import Simulator
 
 IN_CACHE = 2**15
 

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 
 import ppshap
-from benchmarks.networks import gaussian_network
+from models.networks import gaussian_network
 
 
 def random_model(nodes, parents_of, rng):

@@ -6,7 +6,7 @@ import time
 import pandas as pd
 
 import ppshap
-from benchmarks.workloads import Simulator
+from models.workloads import Simulator
 
 
 def peak_megabytes():

@@ -16,8 +16,8 @@ from causallearn.search.ScoreBased.GES import ges
 from threadpoolctl import threadpool_limits
 
 import ppshap
-from benchmarks.networks import gaussian_network, linear_rows
-from tests.generate import random_dag, random_linear
+from models.generate import random_dag, random_linear
+from models.networks import gaussian_network, linear_rows
 
 
 def problem(nodes, seed, last=True, rows=200):

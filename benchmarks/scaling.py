@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 import ppshap
-from benchmarks.workloads import Simulator
-from tests.generate import unbatchable
+from models.generate import unbatchable
+from models.workloads import Simulator
 
 
 def timed(model, rows, **options):

@@ -17,9 +17,9 @@ import torch
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 import ppshap
-from benchmarks.networks import discrete_network, discrete_program
-from benchmarks.workloads import Simulator
 from models.epidemic import epidemic
+from models.networks import discrete_network, discrete_program
+from models.workloads import Simulator, measured_loop
 
 
 def dense(n=20):
@@ -45,15 +45,6 @@ def time_loop(steps=200):
         noise = pyro.sample(f"noise{step}", dist.Normal(0.0, 0.01))
         size = size * (growth + noise * (0.2 * shock).exp()).exp()
     pyro.deterministic("y", size)
-
-
-def measured_loop(steps=200):
-    """A slow nonlinear process whose every step is a feature."""
-    state = total = torch.tensor(0.0)
-    for step in range(steps):
-        state = pyro.sample(f"x{step}", dist.Normal(0.7 * state + 0.3 * state.sin(), 0.3))
-        total = total + state
-    pyro.deterministic("y", (total / steps).tanh() + state)
 
 
 def family(make, n=12):

@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 import ppshap
-from benchmarks.workloads import Simulator
+from models.workloads import Simulator
 
 PEER_ROWS = 24
 DRAWS = 2**15  # about what the default takes on average

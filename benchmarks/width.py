@@ -26,8 +26,8 @@ from sklearn.linear_model import LinearRegression
 from threadpoolctl import threadpool_limits
 
 import ppshap
-from benchmarks.networks import discrete_network, discrete_program, discrete_rows, linear_rows
-from benchmarks.workloads import Simulator
+from models.networks import discrete_network, discrete_program, discrete_rows, linear_rows
+from models.workloads import Simulator
 from ppshap import plots
 
 explain = partial(ppshap.explain, progress=False)

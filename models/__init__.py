@@ -1,1 +1,1 @@
-"""Plain Pyro programs for the examples, tests and benchmarks. They are not installed."""
+"""Models and problems for the examples, tests and benchmarks. They are not installed."""

@@ -72,6 +72,13 @@ def test_pyro_stays_where_the_page_says():
             assert not any(name.startswith("pyro") for name in names), path
 
 
+def test_tests_and_benchmarks_do_not_import_each_other():
+    for folder in ("tests", "benchmarks", "models", "reference"):
+        forbidden = {"tests", "benchmarks"} - {folder}
+        for path in (ROOT / folder).rglob("*.py"):
+            assert forbidden.isdisjoint(name.partition(".")[0] for name in imports(path)), path
+
+
 def test_the_files_that_the_page_names_exist():
     for name in re.findall(r"`([\w/]+\.py)`", PAGE):
         assert (ROOT / name).exists() or any(PACKAGE.rglob(name)), name

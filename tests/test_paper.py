@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from models import paper
+from models.generate import as_program
 from ppshap import Candidates, consistent_orderings, explain
-from tests.generate import as_program
-from tests.reference import assert_within_error
+from tests.assertions import assert_within_error
 
 CHAIN = paper.candidates(paper.CHAIN, paper.CHAIN_GRAPHS)
 DIAMOND = paper.candidates(paper.DIAMOND, paper.DIAMOND_GRAPHS)

@@ -17,7 +17,8 @@ import torch
 from pyro.contrib.autoname import scope
 from scipy import special
 
-from benchmarks.networks import linear_rows
+from models.generate import natural_row, random_dag, random_linear, random_program, random_question
+from models.networks import linear_rows
 from ppshap import (
     LinearSEM,
     NotIdentifiedError,
@@ -27,9 +28,8 @@ from ppshap import (
     posterior,
     sensitivity,
 )
-from tests import dags, reference
-from tests.generate import natural_row, random_dag, random_linear, random_program, random_question
-from tests.reference import assert_values, assert_within_error
+from reference import dags, definitions
+from tests.assertions import assert_values, assert_within_error
 
 SEEDS = int(os.environ.get("PPSHAP_SEEDS", 4))
 seeded = pytest.mark.parametrize("seed", range(SEEDS))
@@ -96,20 +96,20 @@ def test_a_discrete_network_under_every_ordering(seed, payoff, kind):
     explicit = {orders[i]: rng.random() for i in rng.choice(len(orders), 3)}
     choices = [
         ("uniform", orders),
-        ("distal", reference.causal_orderings([graph], features)),
-        ("proximate", reference.causal_orderings([graph.reverse()], features)),
+        ("distal", definitions.causal_orderings([graph], features)),
+        ("proximate", definitions.causal_orderings([graph.reverse()], features)),
         ([[a, b], rest], [order for order in orders if set(order[:2]) == {a, b}]),
         (explicit, explicit),
     ]
     if kind == "site":
-        choices.append(("sparsest", reference.sparsest_orderings(graph, site, features)))
+        choices.append(("sparsest", definitions.sparsest_orderings(graph, site, features)))
     if kind == "site" and len(features) == 4:
-        choices.append(("markov_blanket", reference.blanket_orderings(graph, site, features)))
+        choices.append(("markov_blanket", definitions.blanket_orderings(graph, site, features)))
     worth = cache(network.worth(payoff, row, outcome))
     options = {"target": site if kind == "site" else outcome, "payoff": payoff, "tolerance": 0.05}
     for orderings, listed in choices:
         e = explain(network, row, orderings=orderings, random_state=seed, **options)
-        truth = reference.over_orderings(worth, features, listed)
+        truth = definitions.over_orderings(worth, features, listed)
         assert_within_error(1 + e.values, 1 + truth, e.stderr)  # rounding is on the target's scale
         assert_within_error(e.base_values, worth(frozenset()), e.base_stderr)
         assert_within_error(1 + e.full_values, 1 + worth(frozenset(row)), e.full_stderr)
@@ -166,7 +166,7 @@ def linear_values(slopes, means, row, target):
             gaps[node] = row[node] - means[node] if node in coalition else caused
         return gaps[target]
 
-    return reference.shapley(worth, list(row.index))
+    return definitions.shapley(worth, list(row.index))
 
 
 def disguised(rng, table):
@@ -194,7 +194,7 @@ def test_a_fit_around_hidden_nodes_is_refused_or_recovers_the_truth(seed):
     graph = random_dag(rng, 7, 0.4)
     model, target = random_linear(rng, graph), list(graph)[-1]
     hidden = rng.choice(list(graph)[:-1], 2, replace=False).tolist()
-    means, covariance = reference.gaussian_moments(model)
+    means, covariance = definitions.gaussian_moments(model)
     units = pd.Series(10.0 ** rng.choice([-10, 0, 10], 7), means.index)
     seen = (covariance * np.outer(units, units)).drop(index=hidden, columns=hidden)
     fitted = fit(graph, covariance=seen, hidden=hidden)
@@ -261,7 +261,7 @@ def test_a_sweep_at_the_true_correlation_gives_the_true_values(seed):
     )
     correlation = (pulls / np.hypot(pulls, [stds[a], stds[b]])).prod()
     # Rows whose means and covariance are exactly the world's.
-    covariance = reference.gaussian_moments(world)[1].drop(index="U", columns="U")
+    covariance = definitions.gaussian_moments(world)[1].drop(index="U", columns="U")
     noise = rng.normal(size=(200, 5))
     white = np.linalg.qr(noise - noise.mean(0))[0] * 199**0.5
     table = pd.DataFrame(white @ np.linalg.cholesky(covariance).T, columns=covariance.columns)
