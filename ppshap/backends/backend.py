@@ -15,12 +15,21 @@ from ppshap.graphs.separation import Separation
 from ppshap.indices import choices
 from ppshap.indices.orderings import Orderings
 from ppshap.models.model import Model
+from ppshap.noise import REPLICATES
 from ppshap.obstacles import Obstacle
 from ppshap.programs.simulator import Simulator
 from ppshap.programs.trace import Trace
 from ppshap.programs.tracing import checked_trace
 from ppshap.questions.question import Question
 from ppshap.targets.target import Target
+
+BATCH_NUMBERS = 2**21  # 16 MB of float64: enough to outweigh the cost of a torch call
+OVERHEAD = 16  # about how many numbers a draw takes, besides its features
+
+
+def draws_that_fit(size: int) -> int:
+    """Return how many draws of ``size`` numbers make a batch; at least one per replicate."""
+    return max(REPLICATES, BATCH_NUMBERS // size)
 
 
 class Problem:
@@ -47,8 +56,8 @@ class Problem:
     @cached_property
     def simulator(self) -> Simulator:
         """The model as a program that can hold the rows."""
-        question, simulator = self.question, self.model.simulator
-        simulator.hold(question.numbers(self.model.columns), question.table.index)
+        simulator = self.model.simulator
+        simulator.hold(self.question.numbers(self.model.columns), self.question.table.index)
         return simulator
 
     @cached_property
@@ -72,10 +81,8 @@ class Problem:
 
     @cached_property
     def index(self) -> Orderings:
-        question = self.question
-        return choices.resolve(
-            question.orderings, question.players, self.graph, question.target.site
-        )
+        players, site = self.question.players, self.question.target.site
+        return choices.resolve(self.question.orderings, players, self.graph, site)
 
     @cached_property
     def players(self) -> Players:
@@ -100,8 +107,7 @@ class Evaluation:
 
     Attributes:
         method: How the game is evaluated, in words for the result.
-        target: As the game has it.
-        graph: The model's, if it is known.
+        target, graph: The target as the game has it, and the model's graph if it is known.
         ancestors: Which players can affect the target, if the graph does not tell.
         obstacle: Why the model runs one draw at a time, if it does.
         variants: The game at each posterior draw, if there are any.

@@ -7,23 +7,23 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ppshap.backends.backend import Evaluation, Problem
+from ppshap.backends.backend import OVERHEAD, Evaluation, Problem, draws_that_fit
 from ppshap.games.game import Exact
 from ppshap.games.players import Players
 from ppshap.noise import Noise
 from ppshap.proposal import Tilt, blind_tilts
 from ppshap.targets.target import Target
 
+_MAX_PREDICTIONS, _FEW_COALITIONS = 2**22, 16  # enumerate within either; beyond, sampling wins
+_TASK_PREDICTIONS, _MIN_TASK_ROWS = 2**20, 4  # enough to be worth sending to a worker
+
 
 def evaluate(problem: Problem) -> Evaluation | None:
     question, reference = problem.question, problem.model.reference
     if not reference:
         return None
-    if (
-        question.target.site
-        or problem.world.conditioned
-        or problem.world.natural != set(question.players.features)
-    ):
+    is_marginal = problem.world.natural == set(question.players.features)
+    if question.target.site or problem.world.conditioned or not is_marginal:
         raise ValueError(
             'A Background has no causal model, so it needs payoff="marginal" and a function as '
             "the target."
@@ -43,14 +43,14 @@ class BackgroundPrediction(Exact):
     bounded = False
 
     def __init__(self, target: Target, players: Players, table: pd.DataFrame, rows: int) -> None:
-        self._target, self._index = target, table.index
-        self._columns = [table[name].reset_index(drop=True) for name in target.sites]
-        self._references = reference = torch.arange(rows, len(table))
-        self._owners = [players.owner[name] for name in target.sites]
+        self._target, self._index, self._owner = target, table.index, players.owner
+        self._columns = {name: table[name].reset_index(drop=True) for name in target.sites}
+        self._references, count = torch.arange(rows, len(table)), len(table) - rows
         self.relevant = torch.ones(len(players), dtype=torch.bool)
-        self.max_coalitions = min(2**16, max(2**22 // len(reference), 16))
-        self.task_rows = max(4, 2**20 // (len(reference) << min(len(players), 20)))
-        self.batch = self.batch_draws = max(32, 2**21 // (16 + len(self._columns)))
+        affordable = max(_MAX_PREDICTIONS // count, _FEW_COALITIONS)
+        self.max_coalitions = min(self.max_coalitions, affordable)
+        self.task_rows = max(_MIN_TASK_ROWS, _TASK_PREDICTIONS // (count << len(players)))
+        self.batch = self.batch_draws = draws_that_fit(OVERHEAD + len(self._columns))
 
     @property
     def noise_sizes(self) -> dict[Hashable, int]:
@@ -63,8 +63,7 @@ class BackgroundPrediction(Exact):
         pairs = torch.cartesian_prod(rows, torch.arange(coalitions.shape[1])).view(-1, 2)
         means = []
         for part in pairs.split(max(1, self.batch // len(self._references))):
-            own, held = part[:, 0], coalitions[:, part[:, 1], None]
-            draws = self._predict(held, own, self._references)
+            draws = self._predict(coalitions[:, part[:, 1], None], part[:, 0], self._references)
             # Where all the predictions agree, so does their mean, bit for bit.
             means.append(draws[:, 0] + (draws - draws[:, :1]).mean(1))
         return torch.cat(means).unflatten(0, (len(rows), -1))
@@ -83,8 +82,9 @@ class BackgroundPrediction(Exact):
     def _by_prediction(self) -> Tensor:
         """The reference rows in an order that puts outliers in the tails of the noise."""
         nobody, first = ~self.relevant[:, None, None], torch.tensor([0])
-        parts = [self._predict(nobody, first, own)[0] for own in self._references.split(self.batch)]
-        deviations = (draws := torch.cat(parts)) - draws.mean(0)
+        parts = self._references.split(self.batch)
+        draws = torch.cat([self._predict(nobody, first, part)[0] for part in parts])
+        deviations = draws - draws.mean(0)
         widest = deviations.abs().argmax(1, keepdim=True)
         return self._references[deviations.gather(1, widest)[:, 0].argsort(stable=True)]
 
@@ -95,9 +95,7 @@ class BackgroundPrediction(Exact):
     def _predict(self, held: Tensor, rows: Tensor, references: Tensor) -> Tensor:
         """Predict for ``rows`` by ``references``, to which each player's ``held`` broadcasts."""
         shape, columns = (len(rows), len(references)), {}
-        for label, column, owner in zip(
-            self._target.sites, self._columns, self._owners, strict=True
-        ):
-            sources = torch.where(held[owner], rows[:, None], references).expand(shape)
-            columns[label] = column.take(sources.flatten().numpy()).reset_index(drop=True)
+        for name, column in self._columns.items():
+            sources = torch.where(held[self._owner[name]], rows[:, None], references).expand(shape)
+            columns[name] = column.take(sources.flatten().numpy()).reset_index(drop=True)
         return self._target.checked(self._target.of_columns(columns, shape), self._index, rows)

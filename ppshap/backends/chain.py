@@ -1,13 +1,14 @@
 """The interventional payoff of a chain graph: Heskes et al.'s causal Shapley values."""
 
 from collections.abc import Callable, Hashable, Mapping
+from itertools import chain
 
 import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ppshap.backends.backend import Evaluation, Problem
+from ppshap.backends.backend import BATCH_NUMBERS, OVERHEAD, Evaluation, Problem, draws_that_fit
 from ppshap.distributions.gaussian import among_held, draw_within
 from ppshap.distributions.quantiles import normal_quantile
 from ppshap.games.game import Exact, Pointwise
@@ -24,22 +25,21 @@ _Uniform = Callable[[Hashable, int], Tensor]
 
 
 def evaluate(problem: Problem) -> Evaluation | None:
-    model, question = problem.model.chain, problem.question
+    model, question, index = problem.model.chain, problem.question, problem.question.table.index
     if model and problem.world.conditioned and not problem.model.linear:
         raise ValueError(
             'The observational payoff of a chain graph needs mechanisms="linear" and continuous '
-            "columns. It does not depend on the causal story, so fit any DAG that has the same "
+            "columns. It does not depend on the causal order, so fit any DAG that has the same "
             "edges instead."
         )
     if not model or not problem.world.only_intervenes:
         return None  # other worlds need only its natural distribution, which its other forms have
     rows, target = problem.rows, question.target.on_model(problem.model, simulated=False)
+    game: ChainGame
     if node := problem.model.linear and target.as_node(model):
-        game: ChainGame = LinearChainGame(
-            node[0], Outcome(node[1]), problem.players, rows, question.table.index
-        )
+        game = LinearChainGame(node[0], Outcome(node[1]), problem.players, rows, index)
     else:
-        game = ChainGame(model, target, problem.players, rows, question.table.index)
+        game = ChainGame(model, target, problem.players, rows, index)
     method = "chain graph" if node else "chain graph sampling"
     return Evaluation(method, game, target, None, game.relevant if target.site else None)
 
@@ -62,8 +62,8 @@ class ChainGame(Pointwise):
         matter = model.causes(target.site) if target.site else set(target.sites)
         self.relevant = torch.from_numpy(players.holding(matter))
         widest = max(len(component.mechanisms) for component in self._components)
-        self.batch = min(self.batch, 2**21 // (16 + len(model.mechanisms)))
-        self.batch_draws = min(self.batch_draws, max(32, 2**21 // widest**2))
+        self.batch = min(self.batch, BATCH_NUMBERS // (OVERHEAD + len(model.mechanisms)))
+        self.batch_draws = min(self.batch_draws, draws_that_fit(widest**2))
 
     @property
     def noise_sizes(self) -> dict[Hashable, int]:
@@ -101,13 +101,11 @@ class ChainGame(Pointwise):
         given = [self._columns[n][rows, None] if n in self._owner else nothing for n in names]
         if held.all():
             return dict(zip(names, given, strict=True))
-        distributions = [own.distribution(values) for own in component.mechanisms.values()]
+        distributions = [m.distribution(values) for m in component.mechanisms.values()]
         independent = normal_quantile(uniform(component.noise_name, len(names)))
         scores = (independent @ torch.linalg.cholesky(correlation).T)[None]
         if not component.confounded and len(names) > 1 and held.any():
-            ends = [
-                end for d, x in zip(distributions, given, strict=True) for end in score_range(d, x)
-            ]
+            ends = chain.from_iterable(map(score_range, distributions, given))
             ranges = torch.stack(torch.broadcast_tensors(*ends), -1).unflatten(-1, (-1, 2))
             low, high = torch.where(held[..., None], ranges, 0.0).unbind(-1)
             precision = torch.linalg.inv(among_held(correlation, held))
@@ -117,15 +115,11 @@ class ChainGame(Pointwise):
             # Move the natural scores to agree with the held ones, which keeps the noise shared.
             pull = (correlation * held[:, None]) @ precision
             scores = scores + torch.einsum("dij,rdj->rdi", pull, (actual - scores) * held)
-        return {
-            name: torch.where(
-                held[:, j], given[j], from_score(distributions[j], scores[..., j]).double()
-            )
-            for j, name in enumerate(names)
-        }
+        drawn = [from_score(d, scores[..., j]).double() for j, d in enumerate(distributions)]
+        return {name: torch.where(held[:, j], given[j], drawn[j]) for j, name in enumerate(names)}
 
 
-class LinearChainGame(ChainGame, Exact):
+class LinearChainGame(Exact, ChainGame):
     """With linear mechanisms, the mean is the value at the median of all the noise."""
 
     def suspects(self) -> list[Tilt]:
@@ -136,6 +130,3 @@ class LinearChainGame(ChainGame, Exact):
             return torch.full((coalitions.shape[1], size), 0.5, dtype=torch.float64)
 
         return self._worth(coalitions, rows, median).expand(len(rows), coalitions.shape[1], -1)
-
-    def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
-        return self.exactly(coalitions, rows)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from itertools import chain, compress
 from typing import NamedTuple
 
 import torch
@@ -20,23 +21,20 @@ from ppshap.proposal import Tilt
 from ppshap.rare.suspects import follow_branches
 from ppshap.targets.target import Target
 
+type _Sites = dict[str, Tensor]
+
 
 def evaluate(problem: Problem) -> Evaluation | None:
     if problem.world.conditioned:
         return None
     trace, obstacle = problem.trace
-    game = Looped(
-        problem.simulator,
-        problem.simulated_target,
-        problem.players,
-        trace.circuit([]),
-        problem.world,
-    )
+    simulator, target = problem.simulator, problem.simulated_target
+    game = Looped(simulator, target, problem.players, trace.circuit([]), problem.world)
     return game.evaluation("sampling", problem.graph, obstacle)
 
 
-class _Apart(NamedTuple):
-    """Other noise, for a natural run that shares none with the rest."""
+class _IndependentNoise(NamedTuple):
+    """For a natural run that shares no noise with the rest."""
 
     noise: Noise
 
@@ -82,45 +80,34 @@ class Looped(Simulated):
     def ends(self, rows: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:
         everyone, scratch = self.relevant[:, None].expand(-1, noise.draws), noise.scratch(self)
         if "empty" not in scratch:  # all rows share it
-            scratch["empty"] = self._worth(everyone & False, None, noise)
+            scratch["empty"] = self.worth(everyone & False, None, noise)
         return scratch["empty"], self.worth(everyone, rows, noise)
 
-    def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
-        return self._worth(coalitions, rows, noise)
-
-    def _worth(self, coalitions: Tensor, rows: Tensor | None, noise: Noise) -> Tensor:
-        features = [self._features(coalition) for coalition in coalitions.T.tolist()]
+    def worth(self, coalitions: Tensor, rows: Tensor | None, noise: Noise) -> Tensor:
+        features = [[*chain(*compress(self.players.members, c))] for c in coalitions.T.tolist()]
         absent, positions = self._absent(noise), [0] if rows is None else rows.tolist()
         runs = [
-            partial(self._run, noise, draw, absent[draw] | self.simulator.at(row, members), row, {})
+            partial(self._run, noise, draw, absent[draw] | self.simulator.at(row, members), row)
             for row in positions
             for draw, members in enumerate(features)
         ]
         values = stack_runs(_shuffled(noise, runs), (len(positions), noise.draws))
         return self._checked(self.target(values), rows)
 
-    def _absent(self, noise: Noise) -> list[dict[str, Tensor]]:
+    def _absent(self, noise: Noise) -> list[_Sites]:
         """Return, for each draw, where absent features are held."""
         if "absent" not in (scratch := noise.scratch(self)):
-            found: list[dict[str, Tensor]] = [{} for _ in range(noise.draws)]
+            found: list[_Sites] = [{} for _ in range(noise.draws)]
             if self._world.natural:
-                _shuffled(
-                    noise,
-                    [partial(self._run, noise, i, {}, 0, x, True) for i, x in enumerate(found)],
-                )
+                runs = [partial(self._run, noise, i, {}, 0, x) for i, x in enumerate(found)]
+                _shuffled(noise, runs)
             scratch["absent"] = [naturals | self._fixed for naturals in found]
         return scratch["absent"]
 
     def _run(
-        self,
-        noise: Noise,
-        draw: int,
-        held: dict[str, Tensor],
-        row: int,
-        naturals: dict[str, Tensor],
-        is_natural_run: bool = False,
+        self, noise: Noise, draw: int, held: _Sites, row: int, naturals: _Sites | None = None
     ) -> list[Tensor]:
-        """Return what the target is computed from, and put the features in ``naturals``."""
+        """Return what the target is computed from. A natural run also fills in ``naturals``."""
         awaited, owner, early = set(self.target.sites), self.players.owner, self.tuning.numpy()
 
         def run(pick: Visitor) -> None:
@@ -129,12 +116,13 @@ class Looped(Simulated):
                 if awaited and statement.name in owner:
                     early[owner[statement.name]] = True
                 awaited.discard(statement.name)
-                if is_natural_run and statement.name in self._world.natural:
+                if naturals is not None and statement.name in self._world.natural:
                     naturals[statement.name] = natural.detach().clone()
 
             posterior_draws = self._posterior_draws(noise)
             posterior_draw = int(posterior_draws[draw % len(posterior_draws)])
-            source = _Apart(noise) if is_natural_run and not self._world.shares_noise else noise
+            is_shared = naturals is None or self._world.shares_noise
+            source = noise if is_shared else _IndependentNoise(noise)
             self.simulator.run(source, draw, visit, held, row, posterior_draw)
 
         return picked(self.target, run, held)

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Hashable, Mapping
-from typing import Self
 
 import networkx as nx
 import torch
@@ -34,15 +33,11 @@ class Simulated(Pointwise):
     def evaluation(
         self, method: str, graph: nx.DiGraph | None, obstacle: Obstacle | None
     ) -> Evaluation:
-        variants = [self._given(draw) for draw in range(self.simulator.draw_count)]
+        variants = [copy.copy(self) for _ in range(self.simulator.draw_count)]
+        for draw, variant in enumerate(variants):
+            variant._posterior_draw = draw
         method += " one draw at a time" if obstacle else ""
         return Evaluation(method, self, self.target, graph, None, obstacle, variants)
-
-    def _given(self, posterior_draw: int) -> Self:
-        """Return this game at one posterior draw."""
-        game = copy.copy(self)
-        game._posterior_draw = posterior_draw
-        return game
 
     @property
     def noise_sizes(self) -> dict[Hashable, int]:
@@ -52,10 +47,6 @@ class Simulated(Pointwise):
         if self._posterior_draw is not None or not self.simulator.draws:
             return torch.tensor([self._posterior_draw or 0])
         return (noise.uniform("posterior draw", 1)[:, 0] * self.simulator.draw_count).long()
-
-    def _features(self, coalition: list[bool]) -> list[str]:
-        members = zip(self.players.members, coalition, strict=True)
-        return [name for names, present in members if present for name in names]
 
     def _checked(self, draws: Tensor, rows: Tensor | None) -> Tensor:
         return self.target.checked(draws, self.simulator.index, rows)

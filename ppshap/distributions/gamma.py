@@ -12,26 +12,21 @@ from numpy.polynomial import chebyshev, polynomial
 from scipy import special
 from torch import Tensor
 
-from ppshap.distributions.quantiles import (
-    FEW,
-    Array,
-    from_numpy,
-    normal_quantile,
-    one_step,
-    patched,
-)
+from ppshap.distributions import quantiles
+from ppshap.distributions.quantiles import Array, from_numpy, one_step, patched
 
 # Within these, the polynomial is good to 1e-7 of the distribution's spread.
 _MAX_Z, _MIN_SHAPE = 3.5, 0.25
 _Z_TERMS, _S_TERMS = 32, 24
+_TINY = 1e-100  # below it, the cdf's leading term is exact, and its log cannot underflow
 
 
 @one_step
 def log_gamma_quantile(u: Tensor, shape: Tensor) -> Tensor:
     """Return the log, in which the draws of a tiny shape can still be compared."""
-    if torch.broadcast_tensors(u, shape)[0].numel() <= FEW:
+    if torch.broadcast_tensors(u, shape)[0].numel() <= quantiles.FEW:
         return _exactly(u, shape)
-    z, s = normal_quantile(u) / _MAX_Z, shape.rsqrt()
+    z, s = quantiles.normal_quantile(u) / _MAX_Z, shape.rsqrt()
     basis = [torch.ones_like(z), z]
     while len(basis) < _Z_TERMS:
         basis.append(torch.addcmul(-basis[-2], basis[-1], z, value=2))
@@ -46,7 +41,7 @@ def log_gamma_quantile(u: Tensor, shape: Tensor) -> Tensor:
 @from_numpy
 def _exactly(u: Array, shape: Array) -> Array:
     x = special.gammaincinv(shape, u)
-    return np.where(x < 1e-100, (np.log(u) + special.gammaln(shape + 1)) / shape, np.log(x))
+    return np.where(x < _TINY, (np.log(u) + special.gammaln(shape + 1)) / shape, np.log(x))
 
 
 @cache

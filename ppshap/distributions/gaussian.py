@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.special import ndtr, ndtri
 
-SWEEPS = 12
+_SWEEPS = 12  # of Gibbs sampling, to forget where it started
+_OPEN_UNIT = 1e-300, 1 - 1e-16  # keeps a normal quantile finite
 _LEAST_VARIANCE = 1e-12  # left by the others; below it, rounding would show in the values
 
 
@@ -36,7 +37,7 @@ def truncated_normal(
     a, b = (low - mean) / std, (high - mean) / std
     # The lower tail is where the distribution function keeps its precision.
     sign = torch.where(a > 0, -1.0, 1.0)
-    score = sign * ndtri(torch.lerp(ndtr(sign * a), ndtr(sign * b), u).clamp(1e-300, 1 - 1e-16))
+    score = sign * ndtri(torch.lerp(ndtr(sign * a), ndtr(sign * b), u).clamp(*_OPEN_UNIT))
     return (mean + std * score).clamp(low, high)
 
 
@@ -51,12 +52,10 @@ def draw_within(
     """
     (loose,) = (low < high).flatten(0, -2).any(0).nonzero(as_tuple=True)
     scores = torch.zeros_like(low).clamp(low, high)
-    for sweep in range(SWEEPS if len(loose) > 1 else 1):  # one loose score is drawn exactly
+    for sweep in range(_SWEEPS if len(loose) > 1 else 1):  # one loose score is drawn exactly
         u = uniform(sweep)
         for j in loose.tolist():
-            own = precision[..., j, j]
-            mean = scores[..., j] - (precision[..., j, :] * scores).sum(-1) / own
-            scores[..., j] = truncated_normal(
-                mean, own.rsqrt(), low[..., j], high[..., j], u[..., j]
-            )
+            diagonal, bounds = precision[..., j, j], (low[..., j], high[..., j])
+            mean = scores[..., j] - (precision[..., j, :] * scores).sum(-1) / diagonal
+            scores[..., j] = truncated_normal(mean, diagonal.rsqrt(), *bounds, u[..., j])
     return scores

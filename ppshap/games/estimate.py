@@ -7,6 +7,8 @@ import torch
 from scipy import special
 from torch import Tensor
 
+_UPPER_QUANTILE = 0.975  # of a two-sided 95% interval
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -32,14 +34,12 @@ class Estimate:
         if len(estimates) == 1:
             return estimates[0]
         replicates = max(estimate.values.shape[1] for estimate in estimates)
-        fields = zip(*(estimate.parts() for estimate in estimates), strict=True)
-        return cls(
-            *(torch.cat([t.expand(-1, replicates, *t.shape[2:]) for t in ts]) for ts in fields)
-        )
+        parts = ([t.expand(-1, replicates, *t.shape[2:]) for t in e.parts()] for e in estimates)
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
 
     def split(self) -> list[Estimate]:
         """Undo `join`."""
-        return [Estimate(*own) for own in zip(*(t.split(1) for t in self.parts()), strict=True)]
+        return list(map(Estimate, self.values.split(1), self.base.split(1), self.full.split(1)))
 
     def parts(self) -> tuple[Tensor, Tensor, Tensor]:
         return self.values, self.base, self.full
@@ -47,7 +47,7 @@ class Estimate:
     def centred_on(self, pooled: Estimate) -> Estimate:
         """Shift these equally weighted models together, so that they average to ``pooled``."""
         pairs = zip(self.parts(), pooled.parts(), strict=True)
-        return Estimate(*(centre + (own - mean(own, 0)) for own, centre in pairs))
+        return Estimate(*(centre + (part - mean(part, 0)) for part, centre in pairs))
 
 
 def mean(replicates: Tensor, axis: int) -> Tensor:
@@ -72,7 +72,7 @@ def stderr(replicates: Tensor, axis: int) -> Tensor:
     if count == 1:
         return torch.zeros_like(replicates.squeeze(axis))
     deviations = replicates - mean(replicates, axis).unsqueeze(axis)
-    widening = special.stdtrit(count - 1, 0.975) / special.ndtri(0.975)
+    widening = special.stdtrit(count - 1, _UPPER_QUANTILE) / special.ndtri(_UPPER_QUANTILE)
     return norm(deviations, axis) * (widening / (count * (count - 1)) ** 0.5)
 
 

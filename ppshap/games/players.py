@@ -3,7 +3,6 @@
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,7 @@ class Players:
     members: list[list[str]]
 
     @classmethod
-    def of(cls, features: Sequence[Hashable], groups: Any = None) -> Players:
+    def of(cls, features: Sequence[Hashable], groups: object = None) -> Players:
         """Return the players in the order of ``features``; a group stands at its first member."""
         if not isinstance(groups, Mapping | None):
             raise TypeError('groups must map names to features: {"weather": ["temp", "hum"]}.')

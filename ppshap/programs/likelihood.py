@@ -18,7 +18,7 @@ from ppshap.programs.tracing import checked_trace
 from ppshap.proposal import lay_out
 from ppshap.smc import IMPOSSIBLE
 
-_BATCH = 2**17
+_BATCH = 2**17  # rows times draws: enough to outweigh the cost of a torch call
 
 
 class Likelihood:
@@ -60,7 +60,7 @@ class Likelihood:
         self._densities = {name: sites[name].readings["log density"] for name in columns}
         # A column stands in for its own natural draw, which is needed only if it is computed.
         switches = self._circuit.switches.items()
-        self._held = {slot: name for name, own in switches for slot in (own.held, own.value)}
+        self._held = {slot: name for name, s in switches for slot in (s.held, s.value)}
         self._held |= {sites[n].natural: n for n in columns if not sites[n].statement.deterministic}
         self._plan = self._inputs.plan(self._densities.values(), self._held)
         self._parameters = {name: sites[name].natural for name in parameters}
@@ -101,10 +101,9 @@ class Likelihood:
                 )
 
         for at in product(*map(range, total.shape)):
-            held = simulator.at(int(rows[at[0]]), simulator.held)
-            row = simulator.as_meant(int(rows[at[0]]))
-            noise = OneParticle(self._hidden, hidden[at])
-            simulator.run(noise, 0, score, held, int(rows[at[0]]), validate=False)
+            position, noise = int(rows[at[0]]), OneParticle(self._hidden, hidden[at])
+            held, row = simulator.at(position, simulator.held), simulator.as_meant(position)
+            simulator.run(noise, 0, score, held, position, validate=False)
         return self._finite(total)
 
     def _finite(self, total: Tensor) -> Tensor:
@@ -117,12 +116,12 @@ class Likelihood:
 
 def _check_roles(graph: nx.DiGraph, simulator: Simulator, parameters: Collection[str]) -> None:
     for name in parameters:
-        sites = {above: simulator.statements[above] for above in nx.ancestors(graph, name)}
-        varying = [n for n, site in sites.items() if n in simulator.held or not site.deterministic]
-        if simulator.statements[name].deterministic:
+        sites, above = simulator.statements, nx.ancestors(graph, name)
+        varying = {n for n in above if n in simulator.held or not sites[n].deterministic}
+        if sites[name].deterministic:
             raise ValueError(f"The parameter {name!r} is deterministic. Name the sites behind it.")
-        if own := sorted(set(varying).difference(parameters)):
+        if per_row := sorted(varying.difference(parameters)):
             raise ValueError(
-                f"The parameter {name!r} is shared by all rows, but depends on {listing(own)}, "
+                f"The parameter {name!r} is shared by all rows, but depends on {listing(per_row)}, "
                 "of which each row has its own. List those among the parameters too."
             )

@@ -29,10 +29,8 @@ class NormalInputs:
         by_dimension, values = z.permute(2, 0, 1).contiguous(), {}
         for name, dimensions in columns.items():
             slot, shape = self._circuit.noise[name]
-            own = by_dimension[dimensions].permute(1, 2, 0).reshape(*z.shape[:2], *shape)
-            values[self._normals.get(slot, slot)] = (
-                normal_cdf(own) if self.is_uniform(name) else own
-            )
+            x = by_dimension[dimensions].permute(1, 2, 0).reshape(*z.shape[:2], *shape)
+            values[self._normals.get(slot, slot)] = normal_cdf(x) if self.is_uniform(name) else x
         return values
 
     def plan(self, outputs: Collection[Slot], given: Collection[Slot] = ()) -> Plan:
@@ -47,8 +45,8 @@ class OneParticle:
         self._columns, self._uniforms = columns, normal_cdf(z)[None]
 
     def uniform(self, name: Hashable, size: int) -> Tensor:
-        own = self._uniforms[:, self._columns.get(name, slice(0))]
-        if own.shape[1] >= size:
-            return own[:, :size]
+        recorded = self._uniforms[:, self._columns.get(name, slice(0))]
+        if recorded.shape[1] >= size:
+            return recorded[:, :size]
         generator = seeded_generator(name, self._uniforms[0, -1:].tolist())
         return torch.rand(1, size, generator=generator, dtype=torch.float64)

@@ -3,22 +3,25 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import pandas as pd
 import torch
-from pyro.distributions import ZeroInflatedDistribution
+from pyro.distributions import Distribution, ZeroInflatedDistribution
 from torch import Tensor
+from torch.distributions.constraints import Constraint
 
 from ppshap.distributions import families
 from ppshap.errors import listing
 
+# Maps a row to the site's distribution in further runs, some at that row.
+type _OtherRuns = Callable[[int], Sequence[Distribution]]
 
-def cast(name: str, column: Tensor, natural: Tensor, distribution: Any, index: pd.Index) -> Tensor:
+
+def cast(name: str, column: Tensor, natural: Tensor, d: Distribution, index: pd.Index) -> Tensor:
     """Return ``column`` with the dtype and shape of the site, ``(rows, *shape)``."""
     if column.shape[1:] != natural.shape:
         # One number may stand for a whole plate, but not for a vector-valued event.
-        if column.dim() > 1 or len(getattr(families.unwrap(distribution), "event_shape", ())):
+        if column.dim() > 1 or len(getattr(families.unwrap(d), "event_shape", ())):
             raise ValueError(
                 f"A value of {name!r} has shape {tuple(column.shape[1:])}, "
                 f"but the site has shape {tuple(natural.shape)}."
@@ -31,24 +34,15 @@ def cast(name: str, column: Tensor, natural: Tensor, distribution: Any, index: p
 
 
 def check_support(
-    name: str,
-    held: Tensor,
-    distribution: Any,
-    other_runs: Callable[[int], Sequence[Any]],
-    index: pd.Index,
+    name: str, held: Tensor, d: Distribution, other_runs: _OtherRuns, index: pd.Index
 ) -> None:
-    """Raise if a row is outside the site's support, apart from bounds that its parents move.
-
-    Args:
-        other_runs: Maps a row to the site's distribution in further runs, some at that row.
-    """
-    support = families.support(distribution)
-    inner = families.unwrap(distribution)
+    """Raise if a row is outside the site's support, apart from bounds that its parents move."""
+    support, inner = families.support(d), families.unwrap(d)
     if isinstance(inner, ZeroInflatedDistribution) and not families.has_mass(inner):
         held = torch.where(held == 0, inner.base_dist.mean, held)  # its support leaves out zero
     if support is None or (inside := _by_row(_inside(support, held))).all():
         return
-    others = [families.support(d) for d in other_runs(int(inside.int().argmin()))]
+    others = [families.support(other) for other in other_runs(int(inside.int().argmin()))]
     if any(type(other) is not type(support) for other in others):
         return
     support = copy.copy(support)
@@ -59,7 +53,7 @@ def check_support(
     _require(_inside(support, held), f"{name!r} is outside its site's support, {support},", index)
 
 
-def _inside(support: Any, values: Tensor) -> Tensor:
+def _inside(support: Constraint, values: Tensor) -> Tensor:
     # A float32 bound of 0.1 is a little above the float64 value 0.1.
     rounded = values if support.is_discrete else values.float()
     return support.check(values) | support.check(rounded)

@@ -9,7 +9,6 @@ import weakref
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -22,11 +21,12 @@ from torch import Tensor
 from ppshap.programs.isolation import isolated
 from ppshap.tapes.precision import working_precision
 
-_ATTEMPTS = 4
+_ATTEMPTS = 4  # workers that keep dying will not recover
+_TOLERANCE = 1e-4  # relative; allows for float32 rounding on another machine
 _HOST = uuid.uuid4()
 # The caller holds the usual lock while it waits, so threads in its process need their own.
 _TURNS = threading.Lock()
-_opened: dict[uuid.UUID, tuple[Any, Any]] = {}
+_unpickled: dict[uuid.UUID, Any] = {}  # the last job's shared data and parameter store
 
 
 class Workers[Shared]:
@@ -51,7 +51,7 @@ class Workers[Shared]:
             return
         done = 0
         for attempt in range(1, _ATTEMPTS + 1):
-            calls = [joblib.delayed(self._parcel.run)(function, task) for task in tasks[done:]]
+            calls = [joblib.delayed(self._job.run)(function, task) for task in tasks[done:]]
             try:
                 for result in _parallel(self._n_jobs)(calls):
                     done += 1
@@ -62,7 +62,7 @@ class Workers[Shared]:
                     raise
 
     @cached_property
-    def _parcel(self) -> _Parcel:
+    def _job(self) -> _Job[Shared]:
         buffer, store = io.BytesIO(), pyro.get_param_store().get_state()
         try:
             _Pickler(buffer).dump((self._shared, store))
@@ -71,14 +71,7 @@ class Workers[Shared]:
                 f"The model or the target cannot be sent to workers: {error}. Open such resources "
                 "inside it, or leave n_jobs out."
             ) from error
-        return _Parcel(
-            uuid.uuid4(),
-            (_HOST, os.getpid()),
-            buffer.getvalue(),
-            self._probe,
-            [own.cpu() for own in self._probe(self._shared)],
-            torch.get_default_dtype(),
-        )
+        return _Job(buffer.getvalue(), self._probe, self._probe(self._shared))
 
 
 def _parallel(n_jobs: int | None) -> joblib.Parallel:
@@ -92,35 +85,34 @@ def _parallel(n_jobs: int | None) -> joblib.Parallel:
 
 
 class _Pickler(cloudpickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> object:
         if type(value) is weakref.ref:  # as every pyro.param has, to its unconstrained self
             return (weakref.ref, (value(),)) if value() is not None else (type(None), ())
         return super().reducer_override(value)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class _Parcel:
-    key: uuid.UUID
-    sender: tuple[uuid.UUID, int]
-    contents: bytes
-    probe: Callable[[Any], list[Tensor]]
-    expected: list[Tensor]
-    dtype: torch.dtype
+class _Job[Shared]:
+    def __init__(
+        self, contents: bytes, probe: Callable[[Shared], list[Tensor]], expected: list[Tensor]
+    ) -> None:
+        self.contents, self.probe, self.expected = contents, probe, [x.cpu() for x in expected]
+        self.key, self.sender = uuid.uuid4(), (_HOST, os.getpid())
+        self.dtype = torch.get_default_dtype()
 
-    def run(self, function: Callable[[Any, Any], Any], task: Any) -> Any:
+    def run[Task, Result](self, function: Callable[[Shared, Task], Result], task: Task) -> Result:
         at_home = self.sender == (_HOST, os.getpid())
         with _TURNS, nullcontext() if at_home else isolated(0), working_precision(self.dtype):
-            shared, store = _opened.get(self.key) or pickle.loads(self.contents)
+            shared, store = _unpickled.get(self.key) or pickle.loads(self.contents)
             with pyro.get_param_store().scope(store):
-                if self.key not in _opened:
+                if self.key not in _unpickled:
                     self._check(shared)
-                    _opened.clear()
-                    _opened[self.key] = shared, store
+                    _unpickled.clear()
+                    _unpickled[self.key] = shared, store
                 return function(shared, task)
 
-    def _check(self, shared: Any) -> None:
+    def _check(self, shared: Shared) -> None:
         for found, expected in zip(self.probe(shared), self.expected, strict=True):
-            if (found.cpu() - expected).abs().max() > 1e-4 * expected.abs().max():
+            if (found.cpu() - expected).abs().max() > _TOLERANCE * expected.abs().max():
                 raise ValueError(
                     "The model or the target gives other results in a worker than here. A worker "
                     "imports modules afresh, and misses any change to their globals. Bind such "

@@ -44,9 +44,8 @@ def eliminate(factors: Sequence[Factor], order: Sequence[int]) -> Tensor:
         table = table.sum(variables.index(variable))
         # Long products of probabilities would underflow.
         scale = table.reshape(-1, table.shape[-1]).abs().amax(0)
-        message = Factor(
-            tuple(v for v in variables if v != variable), table / (scale + (scale == 0))
-        )
+        others = tuple(v for v in variables if v != variable)
+        message = Factor(others, table / (scale + (scale == 0)))
         factors = [*(f for f in factors if variable not in f.variables), message]
     return _product(factors).table
 
@@ -54,6 +53,6 @@ def eliminate(factors: Sequence[Factor], order: Sequence[int]) -> Tensor:
 def _product(factors: Sequence[Factor]) -> Factor:
     variables = tuple(sorted({variable for factor in factors for variable in factor.variables}))
     product = torch.ones((), dtype=torch.float64)
-    for own, table in sorted(factors, key=lambda factor: factor.table.numel()):
-        product = product * table[tuple(slice(None) if v in own else None for v in variables)]
+    for scope, table in sorted(factors, key=lambda factor: factor.table.numel()):
+        product = product * table[tuple(slice(None) if v in scope else None for v in variables)]
     return Factor(variables, product)

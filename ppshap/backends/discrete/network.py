@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ppshap.backends.backend import Evaluation, Problem
+from ppshap.backends.backend import BATCH_NUMBERS, Evaluation, Problem
 from ppshap.backends.discrete.elimination import Factor, eliminate, elimination_order
 from ppshap.distributions import densities, families
 from ppshap.errors import listing
@@ -23,8 +23,9 @@ from ppshap.programs.tracing import checked_trace
 from ppshap.tapes.executor import Plan
 from ppshap.targets.target import Target
 
-MAX_TABLE = 2**17
-
+_MAX_CASES, _MAX_LOOPED_CASES = 2**17, 2**11  # of a site's parents; looped, each costs a run
+_MAX_BATCH = 2**12  # pieces of evidence at once
+_TASK_BATCHES = _MIN_TASK_ROWS = 4  # enough to be worth sending to a worker
 # Maps a site, a reading and each parent's values, (cases, ...), to that reading in each case.
 _Lookup = Callable[[str, str, Mapping[str, Tensor]], Tensor]
 
@@ -48,6 +49,11 @@ class _NotSmallAndDiscrete(Exception):
     pass
 
 
+def _decline_if(condition: object) -> None:
+    if condition:
+        raise _NotSmallAndDiscrete
+
+
 class DiscreteNetwork(Exact):
     """E[target | coalition] by variable elimination, with the target as one more factor."""
 
@@ -57,9 +63,8 @@ class DiscreteNetwork(Exact):
         self._simulator, self._domains = simulator, dict[str, Tensor]()
         read = partial(_read, target)
         trace, obstacle = checked_trace(simulator, read, simulator.explained)
-        if obstacle and (simulator.unseen or trace.recorder.strays):
-            raise _NotSmallAndDiscrete
-        self._limit = 2**11 if obstacle else MAX_TABLE
+        _decline_if(obstacle and (simulator.unseen or trace.recorder.strays))
+        self._max_cases = _MAX_LOOPED_CASES if obstacle else _MAX_CASES
         lookup = partial(_by_running, simulator, read) if obstacle else partial(_by_replay, trace)
         graph = trace.graph
         needed = set(with_ancestors(graph, players.features))
@@ -70,24 +75,22 @@ class DiscreteNetwork(Exact):
         self._factors = [self._site(n, list(graph.pred[n]), lookup) for n in self._names]
 
         inputs, grid = self._grid(inputs)
-        if by_mean and families.expectation(simulator.statements[target.name].distribution) is None:
-            raise _NotSmallAndDiscrete
         if by_mean:
-            outcome = target([lookup(target.name, "mean", grid)[None]])
+            distribution = simulator.statements[target.name].distribution
+            _decline_if(families.expectation(distribution) is None)
+            outcome = target([lookup(target.name, "mean", grid)[None]])[0]
         else:
-            outcome = _of_values(simulator, target, grid)
-        if not (outcome := outcome[0]).isfinite().all():
-            raise _NotSmallAndDiscrete  # sampling will tell whether those cases can arise
+            outcome = _of_values(simulator, target, grid)[0]
+        _decline_if(not outcome.isfinite().all())  # sampling will tell if those cases can arise
         # A last output of 1 sums to the evidence's probability.
         self._anchor = outcome[0]
         table = torch.column_stack([outcome - self._anchor, torch.ones(len(outcome))])
         self._factors.append(self._factor(inputs, len(self._names), table))
         self._order, largest = elimination_order(self._factors, kept=len(self._names))
-        if largest > 16 * MAX_TABLE:
-            raise _NotSmallAndDiscrete
-        self.batch = self.batch_draws = max(1, min(2**12, 2**21 // largest))
+        _decline_if(largest > BATCH_NUMBERS)
+        self.batch = self.batch_draws = min(_MAX_BATCH, BATCH_NUMBERS // largest)
         self.relevant = torch.tensor([bool(names) for names in players.members])
-        self.task_rows = max(4, 4 * self.batch >> int(self.relevant.sum()))
+        self.task_rows = max(_MIN_TASK_ROWS, _TASK_BATCHES * self.batch >> int(self.relevant.sum()))
 
         self._evidence = [
             (player, self._names.index(name), self._evidence_of(name))
@@ -106,8 +109,7 @@ class DiscreteNetwork(Exact):
         """Return ``names`` in order, and all the combinations of their values."""
         names = sorted(names, key=self._names.index)
         sizes = [len(self._domains[name]) for name in names]
-        if math.prod(sizes) > self._limit:
-            raise _NotSmallAndDiscrete
+        _decline_if(math.prod(sizes) > self._max_cases)
         indices = torch.from_numpy(np.indices(sizes).reshape(len(sizes), math.prod(sizes)))
         return names, {n: self._domains[n][i] for n, i in zip(names, indices, strict=True)}
 
@@ -118,22 +120,17 @@ class DiscreteNetwork(Exact):
 
     def _site(self, name: str, parents: list[str], lookup: _Lookup) -> Factor:
         statement, (parents, grid) = self._simulator.statements[name], self._grid(parents)
-        if not _is_discrete(statement):
-            raise _NotSmallAndDiscrete
+        _decline_if(not _is_discrete(statement))
         if _is_fixed(statement):
             values = lookup(name, "value", grid)
-            self._domains[name] = _levels(values)
-            if len(values) * len(self._domains[name]) > 16 * MAX_TABLE:
-                raise _NotSmallAndDiscrete
-            table = _matches(self._domains[name], values).T
+            domain = _levels(values)
+            _decline_if(len(values) * len(domain) > BATCH_NUMBERS)
+            table = _matches(domain, values).T
         else:
             table = lookup(name, "probabilities", grid)
-            if not ((table >= 0) & (table <= 1)).all():
-                raise _NotSmallAndDiscrete  # sampling will say so, if it can happen
-            dtype = self._simulator.naturals[name].dtype
-            self._domains[name] = torch.arange(table.shape[-1]).to(dtype)
-        if self._domains[name].is_floating_point():
-            self._domains[name] = self._domains[name].double()
+            _decline_if(not ((table >= 0) & (table <= 1)).all())  # sampling will say if it happens
+            domain = torch.arange(table.shape[-1]).to(self._simulator.naturals[name].dtype)
+        self._domains[name] = domain.double() if domain.is_floating_point() else domain
         return self._factor(parents, self._names.index(name), table)
 
     def exactly(self, coalitions: Tensor, rows: Tensor) -> Tensor:
@@ -201,8 +198,7 @@ def _by_running(
     noise, found = NoiseSequence({}, seed=0).block(0, 1), []
 
     def visit(statement: Statement, natural: Tensor) -> None:
-        if statement.name not in simulator.statements:
-            raise _NotSmallAndDiscrete  # another branch has other sites
+        _decline_if(statement.name not in simulator.statements)  # another branch has other sites
         if statement.name == name:
             found.append(read(statement, natural, None)[reading].detach().clone())
 

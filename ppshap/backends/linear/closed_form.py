@@ -19,7 +19,7 @@ from ppshap.backends.linear.systems import LinearSystems
 from ppshap.games.estimate import Estimate
 
 _MEMORY = 2**19  # numbers in one batch of matrices
-_COLUMNS = 256
+_COLUMNS = 256  # solved together, so that each block can skip the zeros above it
 
 
 def linear_estimate(systems: LinearSystems, rows: Tensor) -> Estimate:
@@ -57,13 +57,13 @@ def _integrate(weights: Tensor, is_feature: Tensor, deviations: Tensor, depth: i
     # Values are linear in the rows, so many rows cost no more than one per node.
     by_basis = 2 * deviations.shape[-1] > weights.shape[-1]
     held = is_feature[..., 0].diag_embed() if by_basis else deviations
-    values, own = torch.zeros_like(held), torch.zeros_like(is_feature)
+    values, diagonal = torch.zeros_like(held), torch.zeros_like(is_feature)
     chunks = (part.split(max(1, _MEMORY // weights.numel())) for part in _quadrature(depth))
     for t, share in zip(*chunks, strict=True):
         system = (t * is_feature - 1) * weights
         # At a feature, x - B m equals (x - m) / (1 - t).
         factor = share * _reach(system) * is_feature / (1 - t)
-        own += factor.sum(0)
+        diagonal += factor.sum(0)
         for start in range(0, held.shape[-1], _COLUMNS):
             # A feature moves nothing before it, which spares most of the work on a basis.
             top, columns = start * by_basis, slice(start, start + _COLUMNS)
@@ -71,7 +71,7 @@ def _integrate(weights: Tensor, is_feature: Tensor, deviations: Tensor, depth: i
                 system[..., top:, top:], held[:, top:, columns], upper=False, unitriangular=True
             )
             values[:, top:, columns] -= means.mul_((t * factor)[..., top:, :]).sum(0)
-    values += own * held
+    values += diagonal * held
     return values @ deviations if by_basis else values
 
 

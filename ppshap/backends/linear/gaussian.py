@@ -1,13 +1,13 @@
 """The observational payoff of a linear-Gaussian model."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping
 
 import pandas as pd
 import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
-from ppshap.backends.backend import Evaluation, Problem
+from ppshap.backends.backend import BATCH_NUMBERS, OVERHEAD, Evaluation, Problem, draws_that_fit
 from ppshap.distributions.gaussian import among_held, determined
 from ppshap.distributions.quantiles import normal_quantile
 from ppshap.games.game import Affine, Game
@@ -25,22 +25,17 @@ def evaluate(problem: Problem) -> Evaluation | None:
         return None
     rows, labels = problem.rows, problem.question.table.index
     if node := target.as_node(model):
-        return Evaluation(
-            "Gaussian", GaussianOutcome(*node, problem.players, rows), target, problem.graph
-        )
-    game = GaussianPrediction(model, target, problem.players, rows, labels)
-    return Evaluation("Gaussian sampling", game, target, problem.graph)
+        game: Game = GaussianOutcome(*node, problem.players, rows)
+    else:
+        game = GaussianPrediction(model, target, problem.players, rows, labels)
+    return Evaluation("Gaussian" if node else "Gaussian sampling", game, target, problem.graph)
 
 
 class _Gaussian(Game):
     """The joint distribution of the features that matter, then of ``others``, standardised."""
 
     def __init__(
-        self,
-        model: LinearSEM,
-        players: Players,
-        columns: Mapping[str, Tensor],
-        others: Sequence[str],
+        self, model: LinearSEM, players: Players, columns: Mapping[str, Tensor], *others: str
     ) -> None:
         self.names, count = players.features, len(players.features)
         nodes = with_ancestors(model.graph, [*self.names, *others])
@@ -55,22 +50,19 @@ class _Gaussian(Game):
         loadings[:count] /= self.scales[:, None]
         self.covariance = loadings @ loadings.T
         self.correlation = self.covariance[:count, :count]
-        self._check_density()
-        rows = std.new_zeros(len(next(iter(columns.values()))), 0)
-        self.data = torch.column_stack([rows, *(columns[name] for name in self.names)])
-        self.scores = (self.data - self.means[:count]) / self.scales
-        self.owners = torch.from_numpy(players.membership.argmax(0))
-        self.sizes = torch.from_numpy(players.membership.sum(1))
-        self.relevant = self.sizes > 0
-        self.batch_draws = max(32, 2**21 // (1 + count**2))
-
-    def _check_density(self) -> None:
         if (fixed := determined(self.correlation)) is not None:
             raise ValueError(
                 f"The feature {self.names[fixed]!r} is constant, or a deterministic function of "
                 "other features, so conditioning on it has no density. Leave it out, or give it "
                 "some noise."
             )
+        rows = std.new_zeros(len(next(iter(columns.values()))), 0)
+        self.data = torch.column_stack([rows, *(columns[name] for name in self.names)])
+        self.scores = (self.data - self.means[:count]) / self.scales
+        self.owners = torch.from_numpy(players.membership.argmax(0))
+        self.sizes = torch.from_numpy(players.membership.sum(1))
+        self.relevant = self.sizes > 0
+        self.batch_draws = draws_that_fit(1 + count**2)
 
     def _factorised(self, order: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the features in order of arrival, their Cholesky factor, and where players end."""
@@ -87,10 +79,10 @@ class GaussianOutcome(_Gaussian, Affine):
     def __init__(
         self, model: LinearSEM, target: str, players: Players, columns: Mapping[str, Tensor]
     ) -> None:
-        _Gaussian.__init__(self, model, players, columns, [target])
+        _Gaussian.__init__(self, model, players, columns, target)
         Affine.__init__(self, self.scores)
         self._cross = self.covariance[-1, :-1]
-        self.batch = 2**22 // (32 + len(self.names))
+        self.batch = 2 * BATCH_NUMBERS // (2 * OVERHEAD + len(self.names))
 
     def exactly(self, coalitions: Tensor, rows: Tensor) -> Tensor:
         held = coalitions[self.owners].T
@@ -119,11 +111,11 @@ class GaussianPrediction(_Gaussian):
         columns: Mapping[str, Tensor],
         index: pd.Index,
     ) -> None:
-        super().__init__(model, players, columns, [])
+        super().__init__(model, players, columns)
         self._target, self._index = target, index
         self._inputs = [self.names.index(name) for name in target.sites]
         self._factor = torch.linalg.cholesky(self.correlation)
-        self.batch = 2**20 // (16 + len(self.names))
+        self.batch = BATCH_NUMBERS // 2 // (OVERHEAD + len(self.names))
 
     @property
     def noise_sizes(self) -> dict[Hashable, int]:

@@ -8,7 +8,7 @@ import networkx as nx
 import torch
 from torch import Tensor
 
-from ppshap.backends.backend import Evaluation, Problem
+from ppshap.backends.backend import Evaluation, Problem, draws_that_fit
 from ppshap.backends.linear.closed_form import linear_estimate
 from ppshap.backends.linear.systems import LinearSystems
 from ppshap.games.game import Affine
@@ -18,12 +18,11 @@ _MAX_STACKED = 2**26  # numbers in the matrices of models that are solved togeth
 
 
 def evaluate(problem: Problem) -> Evaluation | None:
-    if not (systems := _systems([problem])):
+    if not (model := problem.model.linear) or not (systems := _systems([problem])):
         return None
     # A group's value is the sum of its members', unless one path meets it twice.
     groups = [set(names) for names in problem.question.players.members if len(names) > 1]
-    graph = problem.model.linear.graph if problem.model.linear else None
-    adds_up = not any(nx.ancestors(graph, name) & group for group in groups for name in group)
+    adds_up = not any(nx.ancestors(model.graph, n) & group for group in groups for n in group)
     game = LinearEffects(systems, systems.is_additive or (problem.index.uniform and adds_up))
     return Evaluation("linear", game, problem.question.target, problem.graph)
 
@@ -36,13 +35,11 @@ def evaluate_together(problems: Sequence[Problem]) -> Evaluation | None:
         return None
     alike = all(model and model.mechanisms.keys() == first.mechanisms.keys() for model in models)
     ungrouped = len(question.players) == len(question.players.features)
-    if not (alike and ungrouped and describe(question.orderings) == "uniform"):
+    qualifies = alike and ungrouped and describe(question.orderings) == "uniform"
+    if not qualifies or not (systems := _systems(problems)):
         return None
-    if not (systems := _systems(problems)):
-        return None
-    return Evaluation(
-        "linear", LinearEffects(systems, True), question.target, None, systems.ancestors
-    )
+    game = LinearEffects(systems, is_solved=True)
+    return Evaluation("linear", game, question.target, None, systems.ancestors)
 
 
 def _systems(problems: Sequence[Problem]) -> LinearSystems | None:
@@ -66,7 +63,7 @@ class LinearEffects(Affine):
 
     def __init__(self, systems: LinearSystems, is_solved: bool) -> None:
         self._systems, self.relevant = systems, systems.ancestors[0]
-        self.batch_draws = max(32, 2**21 // systems.order.shape[1])
+        self.batch_draws = draws_that_fit(systems.order.shape[1])
         if is_solved:
             self.closed_form = partial(linear_estimate, systems)
         else:

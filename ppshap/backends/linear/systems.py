@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
+from torch.linalg import solve_triangular
 
 from ppshap.games.players import Players
 from ppshap.graphs.acyclic import with_ancestors
@@ -44,35 +45,27 @@ class LinearSystems:
         self.order = torch.where(heights < 0, len(nodes), heights).argsort(dim=1, descending=True)
         weights = weights.take_along_dim(self.order[:, :, None], 1)
         self.weights = weights.take_along_dim(self.order[:, None], 2)
-        intercepts = intercepts.gather(1, self.order)[..., None]
+        intercepts = intercepts.gather(1, self.order)
         self.means = _means(self.weights, intercepts)
         self.is_additive = world.always_held.issuperset(players.features)
         if world.always_held:
             is_cut = torch.tensor([node in world.always_held for node in nodes])[self.order]
-            fixed = self.means.new_tensor([world.fixed.get(node, torch.nan) for node in nodes])[
-                self.order
-            ]
-            held_at = torch.where(fixed.isnan(), self.means, fixed)
+            fixed = self.means.new_tensor([world.fixed.get(node, torch.nan) for node in nodes])
+            held_at = torch.where(fixed.isnan()[self.order], self.means, fixed[self.order])
             self.weights *= ~is_cut[..., None]
-            self.means = _means(
-                self.weights, torch.where(is_cut[..., None], held_at[..., None], intercepts)
-            )
+            self.means = _means(self.weights, torch.where(is_cut, held_at, intercepts))
 
-        owner = players.owner
-        self.players = len(players)
+        self.players, owner = len(players), players.owner
         self.owners = torch.tensor([owner.get(node, self.players) for node in nodes])
         zeros = torch.zeros_like(next(iter(columns.values())))
         self.data = torch.stack([columns[node] if node in owner else zeros for node in nodes])
-        counts = torch.zeros(len(models), self.players + 1).index_add(
-            1, self.owners, 1.0 * (heights > 0)
-        )
-        self.ancestors = counts[:, :-1] > 0
+        counts = torch.zeros(len(models), self.players + 1)
+        self.ancestors = counts.index_add(1, self.owners, 1.0 * (heights > 0))[:, :-1] > 0
 
 
 def _means(weights: Tensor, intercepts: Tensor) -> Tensor:
-    return torch.linalg.solve_triangular(-weights, intercepts, upper=False, unitriangular=True)[
-        ..., 0
-    ]
+    means = solve_triangular(-weights, intercepts[..., None], upper=False, unitriangular=True)
+    return means[..., 0]
 
 
 def _heights(edges: Tensor, target: int) -> Tensor:

@@ -1,9 +1,9 @@
 """Running a program on particles: standard normal numbers that stand for its noise."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
-from itertools import product
-from typing import Any, NamedTuple
+from itertools import compress, product
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,6 +19,8 @@ from ppshap.programs.trace import Trace
 from ppshap.proposal import lay_out
 from ppshap.tapes.tape import Values
 from ppshap.targets.target import Target
+
+type _Sizes = dict[tuple[str, int], int]  # of the noise, by site and by its draw
 
 
 class Cases(NamedTuple):
@@ -47,11 +49,11 @@ class _Particles:
     """
 
     def __init__(
-        self, simulator: Simulator, target: Target, features: Sequence[str], sizes: dict[Any, int]
+        self, simulator: Simulator, target: Target, features: Sequence[str], sizes: _Sizes
     ) -> None:
         self.simulator, self.target, self.features = simulator, target, features
-        self.columns = lay_out(sizes)
-        self.sites: list[str] = [site for (site, _), size in sizes.items() for _ in range(size)]
+        self.columns: dict[Hashable, slice] = lay_out({**sizes})
+        self.sites = [site for (site, _), size in sizes.items() for _ in range(size)]
         self.through_uniforms = torch.ones(len(self.sites), dtype=torch.bool)
 
 
@@ -63,8 +65,7 @@ class ParticleReplay(_Particles):
     ) -> None:
         self._circuit = circuit = trace.circuit(target.slots(trace))
         self._densities = [trace.sites[name].readings["log density"] for name in features]
-        tape = circuit.tape
-        needed = tape.upstream([*circuit.outputs, *self._densities])
+        needed = circuit.tape.upstream([*circuit.outputs, *self._densities])
         super().__init__(simulator, target, features, circuit.noise_sizes(needed))
         self._inputs = NormalInputs(circuit)
         for name, columns in self.columns.items():
@@ -115,15 +116,13 @@ class ParticleLoop(_Particles):
         super().__init__(simulator, target, features, noise | {OTHER_NOISE: 1})
 
     def _run(self, z: Tensor, cases: Cases, case: int, particle: int, visit: Visitor) -> None:
-        held = self._held(cases, case)
-        noise = OneParticle(self.columns, z[case, particle])
+        held, noise = self._held(cases, case), OneParticle(self.columns, z[case, particle])
         draw = int(cases.posterior_draws[case])
         # Under a condition, parameters may be invalid where the likelihood is zero anyway.
         self.simulator.run(noise, 0, visit, held, cases.row, draw, validate=not held)
 
     def _held(self, cases: Cases, case: int) -> dict[str, Tensor]:
-        names = [n for n, on in zip(self.features, cases.held[case].tolist(), strict=True) if on]
-        return self.simulator.at(cases.row, names)
+        return self.simulator.at(cases.row, [*compress(self.features, cases.held[case].tolist())])
 
     def log_densities(self, z: Tensor, cases: Cases) -> list[Tensor]:
         logs = {name: z.new_zeros(z.shape[:2]) for name in self.features}
@@ -133,8 +132,7 @@ class ParticleLoop(_Particles):
             if site.name in logs:
                 if families.has_mass(site.density) != self._has_mass[site.name]:
                     raise densities.mixed_measures(site.name)
-                log_p = site.log_density(row[site.name], natural)
-                logs[site.name][at] = log_p.detach()
+                logs[site.name][at] = site.log_density(row[site.name], natural).detach()
 
         for case, particle in product(*map(range, z.shape[:2])):
             if cases.scored[case].any():
@@ -143,10 +141,8 @@ class ParticleLoop(_Particles):
 
     def outcome(self, z: Tensor, cases: Cases) -> Tensor:
         runs = [
-            picked(
-                self.target, partial(self._run, z, cases, case, particle), self._held(cases, case)
-            )
-            for case, particle in product(*map(range, z.shape[:2]))
+            picked(self.target, partial(self._run, z, cases, *at), self._held(cases, at[0]))
+            for at in product(*map(range, z.shape[:2]))
         ]
         return self.target(stack_runs(runs, (z.shape[0], z.shape[1])))
 
