@@ -81,9 +81,9 @@ def lay_out[Name](sizes: Mapping[Name, int]) -> dict[Name, slice]:
 def combined(tilts: Iterable[Tilt], trials: int) -> Tilt:
     """Return a tilt towards all these events at once."""
     scores: dict[Hashable, Tensor] = {}
-    for name, own in (item for tilt in tilts for item in tilt.scores.items()):
-        other = scores.get(name, own)
-        scores[name] = torch.where(own[0].abs() > other[0].abs(), own, other)
+    for name, new in (item for tilt in tilts for item in tilt.scores.items()):
+        other = scores.get(name, new)
+        scores[name] = torch.where(new[0].abs() > other[0].abs(), new, other)
     return Tilt(scores, trials)
 
 

@@ -23,7 +23,7 @@ from ppshap.tapes.devices import check_device
 from ppshap.targets.choices import as_target
 
 
-@outside_inference_mode()
+@outside_inference_mode
 def explain(
     model: Candidate | Candidates,
     rows: Rows,

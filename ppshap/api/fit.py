@@ -17,7 +17,7 @@ MAX_LISTED = 2000
 MAX_BOOTSTRAP = 10_000
 
 
-@outside_inference_mode()
+@outside_inference_mode
 def fit(
     graphs: object,
     data: pd.DataFrame | None = None,

@@ -18,7 +18,7 @@ from ppshap.programs.isolation import outside_inference_mode
 MIN_TOLERANCE = 1e-3  # a smaller one would take more draws than are ever made
 
 
-@outside_inference_mode()
+@outside_inference_mode
 def posterior(
     data: pd.DataFrame,
     candidates: object = None,

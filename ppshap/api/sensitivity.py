@@ -21,7 +21,7 @@ from ppshap.results.sensitivity import Sensitivity
 from ppshap.targets.choices import as_target
 
 
-@outside_inference_mode()
+@outside_inference_mode
 def sensitivity(
     graph: object,
     data: pd.DataFrame,

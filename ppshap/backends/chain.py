@@ -105,7 +105,7 @@ class ChainGame(Pointwise):
         independent = normal_quantile(uniform(component.noise_name, len(names)))
         scores = (independent @ torch.linalg.cholesky(correlation).T)[None]
         if not component.confounded and len(names) > 1 and held.any():
-            ends = chain.from_iterable(map(score_range, distributions, given))
+            ends = chain.from_iterable(map(score_range, distributions, given, strict=True))
             ranges = torch.stack(torch.broadcast_tensors(*ends), -1).unflatten(-1, (-1, 2))
             low, high = torch.where(held[..., None], ranges, 0.0).unbind(-1)
             precision = torch.linalg.inv(among_held(correlation, held))

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -95,7 +96,7 @@ def _listed(hypotheses: Hypotheses) -> tuple[list[Hashable], GraphList, np.ndarr
 def _log_odds(edge_prior: object, nodes: Sequence[str], default: float) -> np.ndarray:
     """Return the prior log odds of each edge, ``(causes, effects)``."""
     by_edge = edge_prior if isinstance(edge_prior, Mapping) else {}
-    overall = default if edge_prior is None or edge_prior is by_edge else edge_prior
+    overall: Any = default if edge_prior is None or edge_prior is by_edge else edge_prior
     for chance in (overall, *by_edge.values()):
         if not isinstance(chance, Real) or not 0 < float(chance) < 1:
             raise ValueError(

@@ -29,7 +29,7 @@ class _Posterior(NamedTuple):
 
 
 class Parameters:
-    """Mechanisms are independent given the graph, so each family is worked out once, when needed."""
+    """Mechanisms are independent given the graph, so each family is worked out once."""
 
     def __init__(self, fitter: Fitter) -> None:
         self._fitter = fitter

@@ -37,7 +37,7 @@ class ProgramPosterior(Candidates):
         self._check(integrals, tolerance)
         models = {
             name: Informed(model, part.likelihood.parameters(part.draws(_DRAWS)))
-            if part.likelihood.shared
+            if part.likelihood.shared and callable(model)
             else model
             for name, model, part in zip(prior.names, prior.models, parts, strict=True)
         }

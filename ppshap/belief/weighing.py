@@ -52,6 +52,8 @@ def weigh_programs(
         spare = [str(label) for label in data if str(label) not in anywhere]
 
         def likelihood(model: Candidate) -> Likelihood:
+            if not callable(model):
+                raise TypeError("A Background has no likelihood to be weighed by.")
             simulator = Simulator(model, dict.fromkeys(map(str, table.columns), "column"), {})
             simulator.hold(numbers(encoded(table, Model.of(model, {}, {}).columns)), table.index)
             result = Likelihood(simulator, [p for p in parameters if p in simulator.statements])

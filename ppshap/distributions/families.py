@@ -103,7 +103,7 @@ def has_mass(d: Any) -> bool:
     d = unwrap(d)
     if isinstance(d, core.TransformedDistribution):
         return has_mass(d.base_dist)
-    return isinstance(d, dist.Delta) or bool((own := support(d)) and own.is_discrete)
+    return isinstance(d, dist.Delta) or bool((values := support(d)) and values.is_discrete)
 
 
 def validity(d: Any) -> list[Tensor]:

@@ -23,8 +23,8 @@ def one_step(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     @wraps(function)
     def on_tensors(*tensors: Tensor) -> Tensor:
-        with working_precision(), inside_step.set(True):
-            result = function(*(own.detach().double() for own in tensors))
+        with working_precision(), inside_step.set(True), torch._C._DisableTorchDispatch():
+            result = function(*(x.detach().double() for x in tensors))
         return to_working_precision(result)
 
     vars(on_tensors)["cost"] = 100
@@ -38,7 +38,7 @@ def from_numpy(function: Callable[..., Array]) -> Callable[..., Tensor]:
     def on_tensors(*tensors: Tensor) -> Tensor:
         broadcast = torch.broadcast_tensors(*tensors)
         with np.errstate(all="ignore"):
-            result = function(*(own.flatten().numpy(force=True) for own in broadcast))
+            result = function(*(x.flatten().numpy(force=True) for x in broadcast))
         return torch.tensor(result, device=tensors[0].device).view(broadcast[0].shape)
 
     return one_step(on_tensors)
@@ -73,7 +73,7 @@ def patched(
     at = wrong.expand_as(values).flatten().nonzero()[:, 0]
     if not len(at):
         return values
-    spread = [own.expand_as(values) for own in inputs]
+    spread = [x.expand_as(values) for x in inputs]
     # Taking from a broadcast tensor is slow, and worth it only for a few.
     many = 8 * len(at) > values.numel()
     slow = function(*(x.flatten().index_select(0, at) if many else x.take(at) for x in spread))

@@ -41,10 +41,10 @@ def _sampler(family: type) -> Sampler | None:
     for base in family.__mro__:
         if base in _SAMPLERS:
             return _SAMPLERS[base]
-        own = vars(base)
+        methods = vars(base)
         # Pyro's thin wrappers of torch's families draw from the same distributions.
-        if ("sample" in own or "rsample" in own) and base.__module__ != dist.torch.__name__:
-            return _by_icdf if "icdf" in own and base is not core.Distribution else None
+        if ("sample" in methods or "rsample" in methods) and base.__module__ != dist.torch.__name__:
+            return _by_icdf if "icdf" in methods and base is not core.Distribution else None
     return None
 
 
@@ -76,8 +76,8 @@ def _dirichlet(d: Any, uniform: Uniform) -> Tensor:
 
 def _beta(d: Any, uniform: Uniform) -> Tensor:
     first, second = (
-        log_gamma_quantile(uniform(d.batch_shape), own)
-        for own in (d.concentration1, d.concentration0)
+        log_gamma_quantile(uniform(d.batch_shape), shape)
+        for shape in (d.concentration1, d.concentration0)
     )
     return (first - second).sigmoid().clamp(_TINY, _NEARLY_ONE)
 

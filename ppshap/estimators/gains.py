@@ -105,9 +105,9 @@ def extent(draws: Tensor) -> Tensor:
 def _reduce(gains: ByPlayer, noise: Noise, counted: Tensor) -> Gains:
     """Take in each player's ``(rows, draws, outputs)`` while it is still in the CPU's cache."""
     sums, squares, counts, counting = {}, None, {}, counted.tolist()
-    for player, own in gains:
-        sums[player] = by_replicate(gain := weighted(own, noise.weights))
-        squares = own.square() if squares is None else squares.addcmul_(own, own)
+    for player, draws in gains:
+        sums[player] = by_replicate(gain := weighted(draws, noise.weights))
+        squares = draws.square() if squares is None else squares.addcmul_(draws, draws)
         if counting[player]:
             counts[player] = gain.sign().abs_().amax(-1).sum(-1).long(), extent(gain)
     assert squares is not None
@@ -125,7 +125,7 @@ def _rough(summation: Summation, game: Flippable, rows: Tensor, noise: Noise) ->
     # The ends are drawn afresh, or rounding would pass for a gain.
     order = _order(summation, noise)
     coalitions = arrived(order, len(game.relevant))
-    worths = (game.worth(own, rows, noise, torch.float32) for own in coalitions)
+    worths = (game.worth(held, rows, noise, torch.float32) for held in coalitions)
     return _steps(summation, order, (worth.expand(len(rows), -1, -1) for worth in worths))
 
 
@@ -180,8 +180,8 @@ def _steps(summation: Summation, order: Tensor, worths: Iterator[Tensor]) -> ByP
         )
         before = after
     for player, adds in enumerate(summation.adding.tolist()):
-        own = gains[player * count : (player + 1) * count].transpose(0, 1)
-        yield player, own if adds else own.zero_()
+        added = gains[player * count : (player + 1) * count].transpose(0, 1)
+        yield player, added if adds else added.zero_()
 
 
 def _visit(

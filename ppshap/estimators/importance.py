@@ -42,5 +42,5 @@ def _draws(
         noise = sequence.block(start, min(start + step, count))
         ends = game.ends(rows, noise)
         series = [*ends, *(gain for _, gain in by_player(summation, rows, noise, ends))]
-        draws = torch.stack([own.expand(len(rows), noise.draws, -1) for own in series])
+        draws = torch.stack([x.expand(len(rows), noise.draws, -1) for x in series])
         yield draws.cpu(), noise.tilted if proposal else None

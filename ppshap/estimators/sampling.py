@@ -99,11 +99,11 @@ class _Run:
         step = REPLICATES * max(1, min(self._batch // width, self._batch_draws) // REPLICATES)
         spans = [(begin, min(begin + step, stop)) for begin in range(start, stop, step)]
         plan = list(product(spans, enumerate(self.tallies), batches))
-        orders = [tally.order(i, own, span, self._batcher) for span, (i, tally), own in plan]
+        orders = [tally.order(i, some, span, self._batcher) for span, (i, tally), some in plan]
         with closing(self._workers.map(Batcher.draw, orders)) as results:
-            for (_, (_, tally), own), batch in zip(plan, results, strict=True):
-                tally.add(own, batch)
-                self.bar.update(len(own) * len(batch.base))
+            for (_, (_, tally), some), batch in zip(plan, results, strict=True):
+                tally.add(some, batch)
+                self.bar.update(len(some) * len(batch.base))
 
 
 def sample(
@@ -194,12 +194,12 @@ def _relative_error(
     scale = torch.maximum(norm(mean(pooled, 0), 1), floor)
     error = norm(stderr(pooled, 0), 1) / scale
     if len(values) > 1:
-        own_scale = torch.maximum(average(norm(mean(values, 1), 2), weights), floor)
+        typical_scale = torch.maximum(average(norm(mean(values, 1), 2), weights), floor)
         if budget.drawn:  # only their spread is wanted, and this much noise can be taken out of it
             spread = average(mean(values - pooled, 1).square().sum(2), weights).sqrt()
-            own_scale = torch.maximum(own_scale, 0.4 * spread / budget.tolerance)
+            typical_scale = torch.maximum(typical_scale, 0.4 * spread / budget.tolerance)
             error = norm(stderr(pooled, 0), 1) / scale.maximum(SPREADS * spread)
-        error = error.fmax(average(norm(stderr(values, 1), 2), weights) / own_scale)
+        error = error.fmax(average(norm(stderr(values, 1), 2), weights) / typical_scale)
     return error.nan_to_num().amax(-1), scale
 
 

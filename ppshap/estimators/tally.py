@@ -39,7 +39,7 @@ class Tally:
         self._ranges = torch.zeros(players + 1, len(rows), outputs, dtype=torch.float64)
         self._base_range = torch.zeros(outputs, dtype=torch.float64)
         self._mass = torch.zeros(len(rows), REPLICATES, 1, dtype=torch.float64)
-        self._own_base = torch.zeros_like(self._gains[0])
+        self._paired_base = torch.zeros_like(self._gains[0])
         self._full = torch.zeros_like(self._gains[0])
         self._base, self._base_draws = torch.zeros_like(self._full[0]), 0
         self._base_mass = torch.zeros_like(self._mass[0])
@@ -79,7 +79,7 @@ class Tally:
             self._base_origin = batch.base[batch.weights >= batch.weights.median()].median(0).values
         centred, weights = batch.base - self._base_origin, batch.weights[:, None]
         self._mass[rows] += (mass := by_replicate(weights))
-        self._own_base[rows] += by_replicate(weights * centred)
+        self._paired_base[rows] += by_replicate(weights * centred)
         if batch.rest.numel():  # else it differs between batches only by a predictor's rounding
             self._full[rows] += batch.rest + mass * (batch.first - self._full_origin[rows])
         if start == self._base_draws:
@@ -112,9 +112,9 @@ class Tally:
         """Return the heavier of each row's tail and the base's, by two estimates, ``(2, rows)``."""
         if self.game.simulations > 1:  # too few draws to tell, so the target's are checked apart
             return torch.zeros(2, len(rows), dtype=torch.float64)
-        own = self._peaks.tail_index(rows, int(self.draws[rows].min()))
+        gains = self._peaks.tail_index(rows, int(self.draws[rows].min()))
         base = self._peaks.tail_index(torch.tensor([-1]), self._base_draws)
-        return torch.maximum(torch.stack(own), torch.stack(base))
+        return torch.maximum(torch.stack(gains), torch.stack(base))
 
     def estimate(self) -> Estimate:
         """Return replicates that share one base value, and each sum exactly."""
@@ -122,7 +122,7 @@ class Tally:
         base = self._base_origin + self._base / self._base_mass
         # Where hidden noise reaches the full coalition, it cancels best against the same draws.
         noisy = self._full.abs().amax(1, keepdim=True) > 0
-        paired = self._full_origin - self._base_origin + (self._full - self._own_base) / points
+        paired = self._full_origin - self._base_origin + (self._full - self._paired_base) / points
         gap = torch.where(noisy, paired, self._full_origin - base)
         full = torch.where(noisy, base + gap, self._full_origin)
 

@@ -73,7 +73,7 @@ class Fitter:
                 self._learners[node, parents] = self._choose(node, parents)
             learner, score = self._learners[node, parents]
             mechanism = learner(self._sample(resample))
-        return mechanism if score is None else replace(mechanism, score=score)
+        return replace(mechanism, score=score) if isinstance(mechanism, Learned) else mechanism
 
     def _dummy(
         self, one_hot: OneHot, node: str, parents: frozenset[str], resample: int

@@ -16,7 +16,7 @@ from ppshap.graphs.equivalence import EquivalenceClass, Parents, parents_in
 from ppshap.graphs.knowledge import Knowledge
 from ppshap.graphs.pattern import Pattern, causal_learn_graph
 from ppshap.models.candidates import LazyCandidate
-from ppshap.weights import by_name, probabilities
+from ppshap.weights import Weights, by_name, probabilities
 
 Hypothesis = Parents | ChainGraph | EquivalenceClass
 
@@ -31,7 +31,7 @@ class Hypotheses:
 
     @classmethod
     def read(
-        cls, graphs: object, table: pd.DataFrame, weights: object, hidden: Iterable[Hashable]
+        cls, graphs: object, table: pd.DataFrame, weights: Weights, hidden: Iterable[Hashable]
     ) -> Hypotheses:
         named: dict[Hashable, object] = {None: graphs}
         if isinstance(graphs, list | tuple | Mapping) and causal_learn_graph(graphs) is None:

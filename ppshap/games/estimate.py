@@ -39,7 +39,9 @@ class Estimate:
 
     def split(self) -> list[Estimate]:
         """Undo `join`."""
-        return list(map(Estimate, self.values.split(1), self.base.split(1), self.full.split(1)))
+        return list(
+            map(Estimate, self.values.split(1), self.base.split(1), self.full.split(1), strict=True)
+        )
 
     def parts(self) -> tuple[Tensor, Tensor, Tensor]:
         return self.values, self.base, self.full

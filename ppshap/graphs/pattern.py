@@ -30,6 +30,7 @@ _LATENT_IF = {
     **dict.fromkeys(["observed", "isobserved", "observable", "measured"], False),
 }
 KIND_KEYS = ("kind", "type", "edge", "edgetype", "interaction", "direction", "mark")
+_OF_A_KIND = re.compile("directed|bidir|undir|confound|latent|hidden|circle")
 _SYMBOLS = {"directed": "->", "undirected": "--", "bidirected": "<->"}
 _MARK_ENDS = {"": "tail", "<": "arrow", ">": "arrow", "o": "circle", "@": "circle"}
 _DOT_DIRECTIONS = {"none": NEITHER, "forward": FORWARD, "back": BACK, "both": BOTH}
@@ -218,7 +219,8 @@ def _choices(attributes: Mapping[str, str], usual: Ends) -> Iterator[list[Ends]]
     """Yield the ends that each attribute allows."""
     for key, value in attributes.items():
         # Under the other keys a word may as well describe the edge, as "activation" does.
-        if key == "kind" or (key in KIND_KEYS and (value in KINDS or MARK.fullmatch(value))):
+        is_kind = key == "kind" or _OF_A_KIND.search(value) or MARK.fullmatch(value)
+        if key in KIND_KEYS and is_kind:
             yield KINDS.get(value) or [ends_of(value)]
         elif key in KINDS:
             flag = is_true(value, key)

@@ -6,6 +6,7 @@ from itertools import product
 
 import networkx as nx
 import torch
+from pyro.distributions import Unit
 from torch import Tensor
 
 from ppshap.errors import listing
@@ -115,6 +116,12 @@ class Likelihood:
 
 
 def _check_roles(graph: nx.DiGraph, simulator: Simulator, parameters: Collection[str]) -> None:
+    for name, site in simulator.statements.items():
+        if isinstance(site.distribution, Unit):
+            raise ValueError(
+                f"pyro.factor({name!r}) leaves the program unnormalised, so it has no likelihood "
+                "to compare. Put the belief in weights= instead."
+            )
     for name in parameters:
         sites, above = simulator.statements, nx.ancestors(graph, name)
         varying = {n for n in above if n in simulator.held or not sites[n].deterministic}

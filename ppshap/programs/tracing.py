@@ -52,7 +52,7 @@ def _allow_for_float32(simulator: Simulator, trace: Trace) -> bool:
             used = cutoffs.as_numbers(map(tape.constants.get, sources))
             if cutoffs.is_rounded(np.append(used, column.double().numpy())).any():
                 rounded.add(name)
-    ties = {name: own for name, own in ties.items() if own} | dict(simulator.program.ties)
+    ties = {name: tied for name, tied in ties.items() if tied} | dict(simulator.program.ties)
     is_news = (ties, rounded) != (simulator.program.ties, simulator.program.rounded)
     simulator.program.ties, simulator.program.rounded = ties, frozenset(rounded)
     return is_news

@@ -68,7 +68,7 @@ class State:
             elif id(value) not in seen and not isinstance(value, weakref.ref | FrameType):
                 seen.add(id(value))
                 entries.append(Entry(value, _contents(value), line))
-                pending += [(part, own or line) for part, own in self._parts(value)]
+                pending += [(part, nearer or line) for part, nearer in self._parts(value)]
         return entries
 
     def _roots(self) -> Iterator[tuple[object, Line | None]]:

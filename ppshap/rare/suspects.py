@@ -248,4 +248,4 @@ def _together(tilts: list[Tilt]) -> list[Tilt]:
 
 
 def _direction(tilt: Tilt) -> frozenset[object]:
-    return frozenset((name, *own[0].round().tolist()) for name, own in tilt.scores.items())
+    return frozenset((name, *x[0].round().tolist()) for name, x in tilt.scores.items())

@@ -13,7 +13,7 @@ _CLEAR_ERRORS, _ROUNDING = 3, 1e-10  # a change must be beyond Monte Carlo error
 def tipping_points(
     correlations: np.ndarray, limits: tuple[float, float], values: np.ndarray, errors: np.ndarray
 ) -> list[np.ndarray]:
-    """Return the correlation nearest 0 that changes each value's sign, and each row's top feature."""
+    """Return the correlation nearest 0 that changes each sign, and each row's top feature."""
     (low, high), middle = limits, np.searchsorted(correlations, 0)
     # On this scale the values are smooth right up to the limits.
     points = special.logit((correlations - low) / (high - low))

@@ -224,6 +224,9 @@ ABOVE = {
     "more than": (lambda a: 1.0 * (a > LIMIT), 0),
     "difference": (lambda a: 1.0 * (a - LIMIT >= 0), 1),
     "bins": (lambda a: torch.bucketize(a, EDGES, right=True).clamp(max=1) * 1.0, 1),
+    "size": (lambda a: 1.0 * ((-a).abs() >= LIMIT), 1),
+    "opposite": (lambda a: 1.0 * (-a <= -LIMIT), 1),
+    "NumPy": (lambda a: 1.0 * (a >= np.float32(0.1)), 1),
     "literal": (lambda a: 1.0 * (a > 0.1), 0),
     "branch": (lambda a: 1.0 if a >= LIMIT else 0.0, 1),
 }
@@ -236,6 +239,29 @@ def test_a_row_on_a_cut_off_takes_the_branch_that_it_takes_in_float32(name, row)
     assert step(tensor(0.1)) == taken
     e = explain(with_mean(step), {"a": row}, target="y", tolerance=0.1)
     assert e.full_values == taken
+
+
+def test_so_it_does_when_the_cut_off_is_a_posterior_draw():
+    def model():
+        limit = pyro.sample("limit", N(0.0, 1.0))
+        pyro.sample("y", N(1.0 * (pyro.sample("a", N(0.0, 1.0)) >= limit), 1.0))
+
+    e = explain(model, {"a": 0.1}, target="y", posterior_samples={"limit": LIMIT.expand(3)})
+    assert e.full_values == 1
+
+
+def test_a_row_that_meets_its_cut_off_in_both_precisions_is_refused():
+    with pytest.raises(ValueError, match="both in float32 and in float64"):
+        explain(with_mean(lambda a: 1.0 * (a >= LIMIT) + (a > 0.1)), {"a": 0.1}, target="y")
+
+
+def test_a_factor_is_refused_where_programs_are_weighed():
+    def model():
+        pyro.factor("doubt", tensor(-5.0))
+        pyro.sample("a", N(0.0, 1.0))
+
+    with pytest.raises(ValueError, match="unnormalised"):
+        posterior(pd.DataFrame({"a": [0.0, 1.0, 2.0]}), [model])
 
 
 def test_a_predictor_still_gets_that_row_bit_for_bit():

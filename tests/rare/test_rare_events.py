@@ -37,11 +37,24 @@ def nested():
     return torch.where(normal("u") > 2.7, torch.where(normal("v") > 2.7, 2.0, 1.0), 1.0) - 1
 
 
+def cascade():
+    failed = coin("first", 0.02)
+    for stage in ("second", "third"):
+        failed = coin(stage, 0.02 * failed)
+    return failed
+
+
+def logistic(z):
+    return 1 / (1 + torch.exp(-50 * (z - 4.3)))
+
+
+STEEP = stats.norm.expect(lambda z: special.expit(50 * (z - 4.3)), lb=3, ub=8)
+EXCESS = stats.norm.pdf(3.5) - 3.5 * above(3.5)
 # Each is zero, or nearly, in all but a few runs. Beside it is its mean.
 EVENTS = {
     "1 in 2,000": (lambda: coin("z", 5e-4), 5e-4),
     "1 in a billion": (lambda: coin("z", 1e-9), 1e-9),
-    "excess": (lambda: torch.relu(normal("z") - 3.5), stats.norm.pdf(3.5) - 3.5 * above(3.5)),
+    "excess": (lambda: torch.relu(normal("z") - 3.5), EXCESS),
     "either tail": (lambda: normal("z").abs() > 4.3, 2 * above(4.3)),
     "window": (lambda: (normal("z") - 1).abs() < 2e-5, 4e-5 * stats.norm.pdf(1)),
     "long sum": (lambda: normal("z", 50).sum() > 4.2 * 50**0.5, above(4.2)),
@@ -49,10 +62,7 @@ EVENTS = {
     "count": (lambda: pyro.sample("k", dist.Poisson(1e-5)), 1e-5),
     "large count": (lambda: pyro.sample("k", dist.Poisson(1.0)) >= 8, stats.poisson.sf(7, 1)),
     "staircase": (lambda: (normal("z").abs() / 4.3).floor(), 2 * above(4.3)),
-    "steep curve": (
-        lambda: torch.sigmoid(50 * (normal("z") - 4.3)),
-        stats.norm.expect(lambda z: special.expit(50 * (z - 4.3)), lb=3, ub=8),
-    ),
+    "steep curve": (lambda: torch.sigmoid(50 * (normal("z") - 4.3)), STEEP),
     "three pumps": (lambda: math.prod(coin(f"p{i}", 0.02) for i in range(3)), 0.02**3),
     "ten pumps": (lambda: math.prod(coin(f"p{i}", 0.3) for i in range(10)), 0.3**10),
     "a plate of pumps": (lambda: coin("p", 0.1, 5).prod(), 1e-5),
@@ -62,6 +72,16 @@ EVENTS = {
     "table": (by_table, 0.003**2),
     "nested": (nested, above(2.7) ** 2),
     "any of many": (lambda: sum(coin(f"s{i}", 1e-6) for i in range(20)), 2e-5),
+    "cascade": (cascade, 0.02**3),
+    "no arrivals": (lambda: pyro.sample("k", dist.Poisson(13.0)) == 0, math.exp(-13)),
+    "no successes": (lambda: pyro.sample("k", dist.Binomial(20, 0.5)) == 0, 0.5**20),
+    "largest of many": (lambda: normal("z", 20).max() > 5, 20 * above(5)),
+    "curve by hand": (lambda: logistic(normal("z")), STEEP),
+    "curve by softmax": (
+        lambda: (normal("z").sub(4.3) * torch.tensor([50.0, 0.0])).softmax(-1)[0],
+        STEEP,
+    ),
+    "hinge by hand": (lambda: ((z := normal("z") - 3.5) + z.abs()) / 2, EXCESS),
 }
 SLOW_EVENTS = {
     "if": (lambda: 1.0 if coin("z", 1e-4) else 0.0, 1e-4),
@@ -88,6 +108,7 @@ def test_an_event_that_no_plain_draw_would_meet_is_counted(name):
     )
     assert_values(e, 4)
     assert e.stderr <= 1.001 * tolerance * e.values
+    assert ("one draw at a time" in e.estimator) == (name in SLOW_EVENTS)
 
 
 @pytest.mark.parametrize("name", ["1 in 2,000", "excess", "class", "three pumps"])
@@ -116,6 +137,35 @@ def test_a_tail_probability_is_found_to_the_tolerance(depth):
     assert_values(e, truth)
     assert_within_error(e.base_values, above(depth), e.base_stderr)
     assert (e.stderr <= 0.0101 * abs(e.values)).all()
+
+
+@pytest.mark.parametrize("position", [0, 37, 99])
+def test_an_event_that_only_one_row_can_have_is_met_wherever_the_row_is(position):
+    def model():
+        a, exposed = normal("a"), coin("exposed", 1e-9)
+        pyro.deterministic("y", a + 1e5 * coin("z", 1e-5 * exposed))
+
+    rows = pd.DataFrame({"a": 1.0, "exposed": 1.0 * (np.arange(100) == position)})
+    assert_values(explain(model, rows, target="y", tolerance=0.05), rows.to_numpy(), 1e-8)
+
+
+def test_an_event_that_only_some_posterior_draws_allow_is_met():
+    def model():
+        chance = pyro.sample("chance", dist.Uniform(0.0, 1.0))
+        pyro.deterministic("y", normal("a") * (1 + 1e6 * coin("z", chance)))
+
+    draws = {"chance": 1e-5 * (torch.arange(1000) >= 900)}
+    e = explain(model, {"a": 2.0}, target="y", posterior_samples=draws, tolerance=0.05)
+    assert_values(e, 4)
+
+
+def test_a_tail_with_no_mean_is_refused_even_behind_a_rare_event():
+    def model():
+        loss = pyro.sample("loss", dist.Pareto(1.0, 0.9))
+        pyro.deterministic("y", normal("a") * (1 + 1e4 * coin("z", 1e-4) * loss))
+
+    with pytest.raises(ValueError, match="too heavy"):
+        explain(model, {"a": 2.0}, target="y", max_samples=2**17)
 
 
 def test_an_event_that_only_a_small_player_feels_is_counted():

@@ -1,9 +1,12 @@
 """Awkward ways to compute a number from two others, and random programs made of them."""
 
+import contextvars
+import copy
 import itertools
 import os
 import random
 import time
+import warnings
 
 import numpy as np
 import pyro
@@ -110,6 +113,18 @@ def out_of_sight(a, b):
         return a * b
 
 
+def caught(a, b):
+    try:
+        return torch.linalg.cholesky((a + 3).view(1, 1))[0, 0]
+    except RuntimeError:
+        return b
+
+
+def quietly(a, b):
+    with warnings.catch_warnings(action="ignore"):
+        return a * b
+
+
 class Square(torch.autograd.Function):
     @staticmethod
     def forward(context, x):
@@ -136,6 +151,9 @@ RECORDED = {
     "bits": lambda a, b: (a.view(torch.int64) < 0) * b,
     "unbind": lambda a, b: sum(w * x for w, x in zip((1, -2), torch.stack([a, b]), strict=True)),
     "seeded generator": lambda a, b: a * np.random.default_rng(0).normal() + b,
+    "deep copy": lambda a, b: copy.deepcopy(a) * b,
+    "NumPy scalar": lambda a, b: a * np.float32(0.5) + (b > np.float64(0.25)),
+    "silenced warnings": quietly,
 }
 UNRECORDED = {
     "vmap": lambda a, b: torch.vmap(torch.sin)(torch.stack([a, b])).prod(),
@@ -148,6 +166,8 @@ UNRECORDED = {
     "write under NumPy": write_under_numpy,
     "out of sight": out_of_sight,
     "legacy constructor": lambda a, b: torch.Tensor([a, b]).prod(),
+    "caught error": caught,
+    "bincount": lambda a, b: torch.bincount((torch.stack([a, b]) > 2).long()).double().mean(),
 }
 
 
@@ -194,14 +214,35 @@ def by_default(days=[0]):  # noqa: B006
     return days[0] % 20 == 0
 
 
+def by_context():
+    day = contextvars.ContextVar("day", default=0)
+    return lambda: day.set(day.get() + 1) and day.get() % 20 == 0
+
+
+def by_store():
+    pyro.get_param_store()["day"] = day = pyro.param("day", tensor(0.0)).detach() + 1
+    return day % 20 == 0
+
+
+def by_tensors_attribute():
+    holder = torch.zeros(())
+    holder.day = 0
+
+    def storm():
+        holder.day += 1
+        return holder.day % 20 == 0
+
+    return storm
+
+
 def by_iterator(iterator):
     return lambda: next(iterator)
 
 
 def by_loop(iterator):
     def storm():
-        for own in iterator:
-            return own
+        for day in iterator:
+            return day
 
     return storm
 
@@ -228,6 +269,9 @@ STORMS = {
     "loop": lambda: by_loop(storms()),
     "list": by_list,
     "closure": by_closure,
+    "context variable": by_context,
+    "parameter store": lambda: by_store,
+    "tensor's attribute": by_tensors_attribute,
     "default": lambda: by_default,
     "attribute": lambda: Calendar().by_attribute,
     "class": lambda: Calendar().by_class,

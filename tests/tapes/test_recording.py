@@ -101,12 +101,14 @@ class Tidy:
     """It keeps books, but reads nothing that an earlier run has left."""
 
     def __init__(self):
-        self.runs, self.log, self.cache = 0, [], {}
+        self.runs, self._calls, self.log, self.cache = 0, 0, [], {}
         self.table = pd.DataFrame({"name": ["gain"], "value": [3.0]})
         self.unused = iter(range(9))
 
     def __call__(self):
         self.runs += 1
+        self._calls += 1
+        self.log.extend([0.0])
         gain = self.cache.setdefault("gain", float(self.table["value"].iloc[0]))
         self.level = pyro.sample("a", dist.Normal(0.0, 1.0))
         for _, step in zip(range(2), (x for x in (0.25, 0.75)), strict=True):

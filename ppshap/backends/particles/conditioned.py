@@ -146,7 +146,7 @@ class Conditioned(Simulated):
         z = torch.randn(1, 4, self._dimensions, generator=seeded_generator()).double()
         everyone = torch.ones(1, len(self.players.features), dtype=torch.bool)
         cases = Cases(0, everyone, everyone, torch.tensor([0]))
-        densities = [own.exp() for own in self._runner.log_densities(z, cases)]
+        densities = [log_p.exp() for log_p in self._runner.log_densities(z, cases)]
         return [self._runner.outcome(z, cases._replace(held=~everyone)), *densities]
 
     @cached_property

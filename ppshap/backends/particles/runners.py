@@ -52,7 +52,7 @@ class _Particles:
         self, simulator: Simulator, target: Target, features: Sequence[str], sizes: _Sizes
     ) -> None:
         self.simulator, self.target, self.features = simulator, target, features
-        self.columns: dict[Hashable, slice] = lay_out({**sizes})
+        self.columns: dict[Hashable, slice] = lay_out(dict(sizes.items()))
         self.sites = [site for (site, _), size in sizes.items() for _ in range(size)]
         self.through_uniforms = torch.ones(len(self.sites), dtype=torch.bool)
 
@@ -141,8 +141,8 @@ class ParticleLoop(_Particles):
 
     def outcome(self, z: Tensor, cases: Cases) -> Tensor:
         runs = [
-            picked(self.target, partial(self._run, z, cases, *at), self._held(cases, at[0]))
-            for at in product(*map(range, z.shape[:2]))
+            picked(self.target, partial(self._run, z, cases, case, at), self._held(cases, case))
+            for case, at in product(*map(range, z.shape[:2]))
         ]
         return self.target(stack_runs(runs, (z.shape[0], z.shape[1])))
 

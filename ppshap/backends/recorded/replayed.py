@@ -56,14 +56,16 @@ class Replayed(Simulated, Flippable):
         self._on_cpu = circuit
         self.device, circuit = device, replace(circuit, tape=tape_on(circuit.tape, device))
         self._held, self._draws = (
-            {name: own.to(device) for name, own in values.items()}
+            {name: x.to(device) for name, x in values.items()}
             for values in (simulator.held, simulator.draws)
         )
         self.circuit, tape, outputs = circuit, circuit.tape, circuit.outputs
         causal = tape.upstream(outputs)
         switches = {n: x for n in players.features if (x := circuit.switches[n]).value in causal}
         self._switches = switches
-        self._masks = [[switches[n].mask for n in own if n in switches] for own in players.members]
+        self._masks = [
+            [switches[n].mask for n in group if n in switches] for group in players.members
+        ]
         self.relevant = torch.tensor([bool(masks) for masks in self._masks])
         self._checks = [check for check in circuit.checks if causal.intersection(check.results)]
         results = [*outputs, *(check.slot for check in self._checks)]
@@ -135,7 +137,8 @@ class Replayed(Simulated, Flippable):
                 results = [self.target(some[0])]
             else:
                 joined = [
-                    torch.cat([x.expand(shape) for x in own], 1) for own in zip(*some, strict=True)
+                    torch.cat([x.expand(shape) for x in site], 1)
+                    for site in zip(*some, strict=True)
                 ]
                 results = list(self.target(joined).chunk(len(some), 1))
             for draws in results:
