@@ -1,0 +1,1 @@
+"""Running tapes on vector instructions, by machine code that LLVM makes for this processor."""
