@@ -7,10 +7,8 @@ import torch
 from torch import Tensor
 from torch import distributions as core
 from torch.distributions import constraints
-from torch.overrides import wrap_torch_function
 
 from ppshap.distributions.samplers import draws_as, is_known
-from ppshap.tapes.elementwise import elementwise
 
 # Where a distribution keeps the others that it is built from.
 _PARTS = ("base_dist", "_dirichlet", "_categorical", "_component_distribution", "_gamma", "_beta")
@@ -116,15 +114,5 @@ def validity(d: Any) -> list[Tensor]:
     if is_known(d):
         for name, constraint in d.arg_constraints.items():
             if name in vars(d) and not constraints.is_dependent(constraint):
-                check = _not_nan if constraint is constraints.real else constraint.check
-                checks.append(check(vars(d)[name]))
+                checks.append(constraint.check(vars(d)[name]))
     return checks
-
-
-@elementwise
-@wrap_torch_function(lambda values: (values,))
-def _not_nan(values: Tensor) -> Tensor:
-    """Return ``values == values``, in a broadcastable form that is far quicker if all are true."""
-    if values.numel() and not values.amax().isnan():
-        return torch.ones([1] * values.dim(), dtype=torch.bool, device=values.device)
-    return values == values

@@ -57,7 +57,7 @@ class Batch(NamedTuple):
 
 
 class Batcher:
-    """Batcher on shared noise, which keeps that noise from passing for disagreement.
+    """Draws several summations on shared noise, which keeps that noise from passing for disagreement.
 
     Args:
         apart: Whether each has its own stretch of noise instead, which their average gains by.
@@ -79,8 +79,6 @@ class Batcher:
     def noise(self, span: tuple[int, int]) -> Noise:
         if span not in self._last:
             self._last = {span: self._sequence.block(*span)}
-            # Freeing a large block tells glibc to keep smaller ones, not fault them in each time.
-            torch.empty(30 * 2**20, dtype=torch.uint8)
         return self._last[span]
 
     def draw(self, order: Order) -> Batch:
@@ -103,7 +101,7 @@ class Batcher:
             torch.cat(
                 [gains.ranges, extent(weighted(full - first, weights)).expand_as(gains.ranges[:1])]
             ),
-            bucket_peaks(gains.sizes, order.span[0], true_tails),
+            bucket_peaks(gains.squares, order.span[0], true_tails).sqrt_(),
             base.expand(1, noise.draws, -1)[0],
             torch.ones(noise.draws).double() if noise.weights is None else noise.weights,
             torch.ones(noise.draws, dtype=torch.bool) if true_tails is None else true_tails,

@@ -3,34 +3,16 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ppshap.estimators.summation import Summation
-from ppshap.games.game import Flippable, Pointwise, arrived
+from ppshap.games.game import Flippable, Flips, Gains, Pointwise, arrived
 from ppshap.indices.index import Table
 from ppshap.noise import REPLICATES, Noise
 
 ByPlayer = Iterable[tuple[int, Tensor]]
-
-
-class Gains(NamedTuple):
-    """What one batch of draws comes to.
-
-    Attributes:
-        sums: ``(players, rows, replicates, outputs)``.
-        sizes: The norm of each draw's gains, ``(rows, draws)``.
-        differences: How many gains were not zero, ``(players, rows)``.
-        ranges: From the least gain to the greatest, ``(players, rows, outputs)``. Like
-            ``differences``, it is known only for the players that are counted.
-    """
-
-    sums: Tensor
-    sizes: Tensor
-    differences: Tensor
-    ranges: Tensor
 
 
 def draw_gains(
@@ -53,16 +35,31 @@ def draw_gains(
         gains = _reduce(_walk(summation, few, noise, *game.ends(few, noise)), noise, counted)
         return Gains(
             torch.einsum("rb,pbko->prko", mixing, gains.sums),
-            gains.sizes.amax(0).expand(len(rows), -1),
+            gains.squares.amax(0).expand(len(rows), -1),
             gains.differences.amax(1, keepdim=True).expand(-1, len(rows)),
             (mixing.square() @ gains.ranges.square()).sqrt(),
         )
     if rough and isinstance(game, Flippable):
         with suppress(ValueError, RuntimeError):
-            gains = _reduce(_rough(summation, game, rows, noise), noise, counted)
-            if gains.sums.isfinite().all():
+            gains = _at_once(summation, rows, noise, counted, torch.float32)
+            gains = gains or _reduce(_rough(summation, game, rows, noise), noise, counted)
+            if gains.sums.sum().isfinite():
                 return gains
-    return _reduce(by_player(summation, rows, noise, ends), noise, counted)
+    gains = _at_once(summation, rows, noise, counted, torch.float64)
+    return gains or _reduce(by_player(summation, rows, noise, ends), noise, counted)
+
+
+def _at_once(
+    summation: Summation, rows: Tensor, noise: Noise, counted: Tensor, dtype: torch.dtype
+) -> Gains | None:
+    """Let the game flip the players and add up their gains by itself, if it can."""
+    game, total = summation.game, None
+    if isinstance(game, Flippable) and summation.index.blocks and summation.table is None:
+        for flips in _flips(game, summation.index.blocks, noise):
+            if not (gains := game.gains(flips, rows, noise, dtype, bool(counted.any()))):
+                return None
+            total = Gains(*map(torch.add, total, gains, strict=True)) if total else gains
+    return total
 
 
 def by_player(
@@ -116,7 +113,7 @@ def _reduce(gains: ByPlayer, noise: Noise, counted: Tensor) -> Gains:
     ranges = torch.zeros_like(in_order[:, :, 0])
     for player, counted_in in counts.items():
         differences[player], ranges[player] = counted_in
-    return Gains(in_order, squares.sum(-1).sqrt_(), differences, ranges)
+    return Gains(in_order, squares.sum(-1), differences, ranges)
 
 
 def _rough(summation: Summation, game: Flippable, rows: Tensor, noise: Noise) -> ByPlayer:
@@ -129,22 +126,26 @@ def _rough(summation: Summation, game: Flippable, rows: Tensor, noise: Noise) ->
     return _steps(summation, order, (worth.expand(len(rows), -1, -1) for worth in worths))
 
 
-def _flip(
-    game: Flippable, blocks: list[list[int]], rows: Tensor, noise: Noise, dtype: torch.dtype
-) -> ByPlayer:
-    """Flip each player in or out. Given a uniform share held, the others are its predecessors."""
+def _flips(game: Flippable, blocks: list[list[int]], noise: Noise) -> Iterator[Flips]:
+    """Yield each block's flips. Given a uniform share held, the others are a player's forerunners."""
     relevant = game.relevant.tolist()
     earlier = torch.zeros(len(relevant), 1, dtype=torch.bool, device=game.device)
     for block in blocks:
-        drawn, weights = _coalitions(len(relevant), len(block), noise.on(game.device))
+        drawn, scales = _coalitions(len(relevant), len(block), noise.on(game.device))
         coalitions = earlier.repeat(1, noise.draws)
         coalitions[block], earlier[block] = drawn[block], True
-        flipped = [player for player in block if relevant[player]]
-        draws = game.flips(coalitions, flipped, rows, noise, dtype)
+        yield Flips(coalitions, [player for player in block if relevant[player]], scales)
+
+
+def _flip(
+    game: Flippable, blocks: list[list[int]], rows: Tensor, noise: Noise, dtype: torch.dtype
+) -> ByPlayer:
+    for block, flips in zip(blocks, _flips(game, blocks, noise), strict=True):
+        draws, scales = game.flipped(flips, rows, noise, dtype), flips.scales.to(dtype)
         here = next(draws).expand(len(rows), noise.draws, -1)
-        signs = torch.where(coalitions, -weights.to(dtype), weights.to(dtype))[..., None]
+        signs = torch.where(flips.coalitions, -scales, scales)[..., None]
         for player in block:
-            matters = relevant[player]
+            matters = game.relevant[player]
             yield player, (next(draws) - here).mul_(signs[player]) if matters else 0 * here
 
 

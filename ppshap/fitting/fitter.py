@@ -73,7 +73,7 @@ class Fitter:
                 self._learners[node, parents] = self._choose(node, parents)
             learner, score = self._learners[node, parents]
             mechanism = learner(self._sample(resample))
-        return replace(mechanism, score=score) if isinstance(mechanism, Learned) else mechanism
+        return mechanism if score is None else replace(mechanism, score=score)  # type: ignore[arg-type]
 
     def _dummy(
         self, one_hot: OneHot, node: str, parents: frozenset[str], resample: int

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -100,6 +101,35 @@ def arrived(order: Tensor, players: int) -> Iterator[Tensor]:
         yield (coalitions := coalitions.scatter(0, newcomers[None], True))
 
 
+class Gains(NamedTuple):
+    """What one batch of draws comes to.
+
+    Attributes:
+        sums: ``(players, rows, replicates, outputs)``.
+        squares: The squared norm of each draw's gains, ``(rows, draws)``.
+        differences: How many gains were not zero, ``(players, rows)``.
+        ranges: From the least gain to the greatest, ``(players, rows, outputs)``. Like
+            ``differences``, it is known only for the players that are counted.
+    """
+
+    sums: Tensor
+    squares: Tensor
+    differences: Tensor
+    ranges: Tensor
+
+
+class Flips(NamedTuple):
+    """A coalition for each draw, and the relevant players to flip in or out of it.
+
+    Attributes:
+        scales: What each draw's gains are multiplied by.
+    """
+
+    coalitions: Tensor
+    players: list[int]
+    scales: Tensor
+
+
 class Flippable(Pointwise):
     """A game that evaluates the neighbours of a coalition for less than the price of each."""
 
@@ -110,10 +140,16 @@ class Flippable(Pointwise):
         """Below float64, draws may be NaN, and an error may be down to rounding."""
 
     @abstractmethod
-    def flips(
-        self, coalitions: Tensor, players: list[int], rows: Tensor, noise: Noise, dtype: torch.dtype
+    def flipped(
+        self, flips: Flips, rows: Tensor, noise: Noise, dtype: torch.dtype
     ) -> Iterator[Tensor]:
-        """Yield draws for ``coalitions``, then with each of the relevant ``players`` flipped."""
+        """Yield draws for the coalitions, then with each of the players flipped."""
+
+    def gains(
+        self, flips: Flips, rows: Tensor, noise: Noise, dtype: torch.dtype, counting: bool
+    ) -> Gains | None:
+        """Return what `flipped` comes to, if the game has a quicker way to that."""
+        return None
 
     @abstractmethod
     def float32_suffices(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:

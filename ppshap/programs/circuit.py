@@ -2,10 +2,13 @@
 
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
 
+from ppshap.kernel.lowering import Lowering
+from ppshap.kernel.ties import tie_prone
 from ppshap.noise import Noise
 from ppshap.obstacles import Line
 from ppshap.tapes.tape import Slot, Tape, Values
@@ -44,6 +47,11 @@ class Circuit:
     switches: dict[str, Switch]
     checks: list[Check]
     outputs: list[Slot]
+
+    @cached_property
+    def lowering(self) -> Lowering:
+        noise, checks = (slot for slot, _ in self.noise.values()), [x.slot for x in self.checks]
+        return Lowering(self.tape, tie_prone(self.tape, noise, checks))
 
     def noise_sizes(self, needed: Collection[Slot]) -> dict[Any, int]:
         # Sites nearer the target tend to matter more, so they get the better Sobol dimensions.

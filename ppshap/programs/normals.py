@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from ppshap.distributions.quantiles import normal_cdf, normal_quantile
+from ppshap.kernel.plan import VectorPlan
 from ppshap.noise import seeded_generator
 from ppshap.programs.circuit import Circuit
-from ppshap.tapes.executor import Plan
 from ppshap.tapes.tape import Slot, Values
 
 OTHER_NOISE = ("other noise", 0)
@@ -33,9 +33,11 @@ class NormalInputs:
             values[self._normals.get(slot, slot)] = normal_cdf(x) if self.is_uniform(name) else x
         return values
 
-    def plan(self, outputs: Collection[Slot], given: Collection[Slot] = ()) -> Plan:
+    def plan(self, outputs: Collection[Slot], given: Collection[Slot] = ()) -> VectorPlan:
         tape, known = self._circuit.tape, {*self._normals.values(), *given}
-        return Plan(tape, tape.upstream(outputs, known) - known, set(outputs))
+        return VectorPlan(
+            self._circuit.lowering, tape.upstream(outputs, known) - known, set(outputs)
+        )
 
 
 class OneParticle:

@@ -16,9 +16,8 @@ from ppshap.obstacles import Line, Obstacle, users_line
 from ppshap.programs.circuit import Check, Circuit, Switch
 from ppshap.programs.handlers import Statement
 from ppshap.programs.program import Program, Uniforms
-from ppshap.tapes.fusion import fused
 from ppshap.tapes.recorder import Recorder
-from ppshap.tapes.tape import Slot, Step, Tape
+from ppshap.tapes.tape import Slot, Step
 
 # Maps a site, its natural value and, for a feature, the row's value to quantities of interest.
 Reader = Callable[[Statement, Tensor, Tensor | None], dict[str, Tensor]]
@@ -131,17 +130,13 @@ class Trace:
         )
         return site, value
 
-    @cached_property
-    def _fused(self) -> Tape:
-        return fused(self.tape)
-
     def circuit(self, outputs: list[Slot]) -> Circuit:
         checks = [
             Check(slot, (site.natural, *site.readings.values()), name, site.line)
             for name, site in self.sites.items()
             for slot in site.checks
         ]
-        return Circuit(self._fused, self._noise, self._parameters, self._switches, checks, outputs)
+        return Circuit(self.tape, self._noise, self._parameters, self._switches, checks, outputs)
 
     @cached_property
     def seen_graph(self) -> nx.DiGraph:

@@ -34,15 +34,14 @@ class Footprint:
         before = self._state.entries()
         second = WatchedRun(partial(run, 0))
         after = self._state.entries()
-        self.chance = second.obstacle or _lasting_iterator(
-            before, after, State(model, second.frames)
-        )
+        later = State(model, second.frames)
+        self.chance = second.obstacle or _lasting_iterator(before, after, later)
         changed = _changes(before, after)
         if changed and not self.chance:
             run(0)
             self.chance = _blamed(_changes(after, self._state.entries()))
         memory = _blamed({i: x for i, x in changed.items() if not isinstance(x.value, Tensor)})
-        line = self._state.catching
+        line = later.catching
         self.obstacle = self.chance or memory or (line and Obstacle(_CATCHES, line))
         # A tensor that is made anew may differ in the next run, even if these two agree.
         self._leftovers = [

@@ -69,10 +69,10 @@ class Vectorised:
         # Torch lets a scalar stand for a last axis, where a batch would give its own.
         has_axis = flat[0].dim() > 1 or self.function.__name__ in ("bucketize", "stack")
         if self._ignores_leading_axes and has_axis:
-            result = self._once(*flat)
+            result = self.once(*flat)
         else:
             axes = tuple(0 if batched else None for batched in self.batched)
-            result = torch.vmap(self._once, axes)(*flat)
+            result = torch.vmap(self.once, axes)(*flat)
         return map_nested(lambda value: to_working_precision(value).unflatten(0, lead), result)
 
     @cached_property
@@ -87,7 +87,7 @@ class Vectorised:
         from_end = name in _ALONG_AN_AXIS and type(axis) is int and axis < 0 and not rest
         return from_end and all(self.batched)
 
-    def _once(self, *inputs: Tensor) -> Any:
+    def once(self, *inputs: Tensor) -> Any:
         def fill(item: object) -> object:
             if isinstance(item, Placeholder):
                 return to_working_precision(inputs[item.position])

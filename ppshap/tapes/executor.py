@@ -18,7 +18,6 @@ from ppshap.tapes.tape import Slot, Step, Tape, Values
 
 # Torch leaves these to a library that is 2 to 13 times slower on some processors.
 _QUICKER_IN_NUMPY = frozenset(["cos", "exp", "log", "sin", "sqrt", "tanh"])
-_COSTS = {"call": 4, "view": 0}
 
 
 class _Routine(NamedTuple):
@@ -70,12 +69,6 @@ class Plan:
                 for done in freed:
                     del values[done]
         return values
-
-
-def cost(tape: Tape, slots: Iterable[Slot]) -> int:
-    """Return about how many additions ``slots`` take as long as, for one row and draw."""
-    steps = ((tape.sizes[slot], tape.steps[slot]) for slot in slots)
-    return sum(size * _COSTS.get(x.op, getattr(x.function, "cost", 1)) for size, x in steps)
 
 
 def run_what_can(tape: Tape, slots: Iterable[Slot], values: Values) -> list[Slot]:

@@ -78,13 +78,14 @@ class Tape:
         self.constants[slot] = value
         return slot
 
-    def copy(self) -> Tape:
-        return Tape([*self.steps], {**self.constants}, [*self.sources], [*self.sizes])
-
     def number(self, slot: Slot) -> float | None:
         """Return the slot's value, if it is one constant number."""
         value = self.constants.get(slot)
         return None if value is None or self.steps[slot].shape else float(value)
+
+    def is_float(self, slot: Slot) -> bool:
+        dtype = self.steps[slot].dtype
+        return dtype.is_floating_point if dtype else isinstance(self.constants.get(slot), float)
 
     def on_floats(self, step: Step) -> bool:
         dtypes = [step.dtype, *(self.steps[slot].dtype for slot in step.inputs)]

@@ -1,24 +1,26 @@
-"""The two ways to flip every player, and the choice between them."""
+"""Flipping each player in or out of a coalition, and recomputing only what lies below it."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Hashable, Iterator
+from functools import cached_property, partial, reduce
 
 import torch
 from torch import Tensor
 
-from ppshap.backends.recorded.sparse import Cancellation, SparseFlips
-from ppshap.noise import seeded_generator
-from ppshap.programs.circuit import Circuit, Switch
-from ppshap.tapes.executor import Plan, cost
+from ppshap.games.game import Flips, Gains
+from ppshap.kernel.functions import APPROXIMATE, EXACT
+from ppshap.kernel.graph import Given, Graph, Node, Sink
+from ppshap.kernel.machine import Outlet
+from ppshap.kernel.plan import VectorPlan, as_arrays, given_nodes, layout
+from ppshap.kernel.program import Program
+from ppshap.programs.circuit import Circuit
 from ppshap.tapes.tape import Slot, Values
 
 
-class Flips:
-    """Recomputes all that lies below each player, or, if that is quicker, only what changes.
+class Flipper:
+    """Gives each flip's outputs or, where the kernel can run every step, only the sums of gains.
 
     Args:
-        owners: The player of each switch that can reach the outputs.
+        masks: Each player's that can reach the outputs.
         varying: The slots that depend on a switch, and that the outputs or the checks need.
 
     Attributes:
@@ -26,80 +28,105 @@ class Flips:
     """
 
     def __init__(
-        self, circuit: Circuit, owners: Mapping[Switch, int], varying: set[Slot], checks: set[Slot]
+        self, circuit: Circuit, masks: list[list[Slot]], varying: set[Slot], checks: list[Slot]
     ) -> None:
-        self._tape, self._outputs = tape, outputs = circuit.tape, circuit.outputs
-        self._owners, self._varying, self._checks = owners, varying, checks
-        self._causal = tape.upstream(outputs) & varying
-        self._masks: dict[int, list[Slot]] = {player: [] for player in sorted(owners.values())}
-        for switch, player in owners.items():
-            self._masks[player].append(switch.mask)
-        self._cones = [tape.downstream(masks, self._causal) for masks in self._masks.values()]
-        self.kept = checks.union(outputs, *(tape.reads(set(cone)) for cone in self._cones))
-        self._coalition_plan = Plan(tape, varying, self.kept)
-        self._heap_pin: list[Tensor] = []
+        self._lowering, self._outputs, tape = circuit.lowering, circuit.outputs, circuit.tape
+        self._masks, self._checks = masks, checks
+        self._steps = {slot for slot in varying if tape.steps[slot].inputs}
+        self._causal = tape.upstream(self._outputs) & varying
+        self.kept = {*checks, *self._outputs}
+        for slot in self._causal:
+            reads = tape.steps[slot].inputs
+            self.kept.update(read for read in reads if tape.sources[read] != tape.sources[slot])
+        ends = tape.reads(self._steps).union(checks, self._outputs) - self._steps
+        self._reads = sorted(ends.difference(tape.constants, *masks))
+        self._programs: dict[Hashable, Program] = {}
 
-    def __call__(
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_programs": {}}  # addresses do not travel
+
+    def runs(self, known: Values, flips: Flips, dtype: torch.dtype) -> Iterator[Values]:
+        """Yield the coalitions' outputs and checks, and then the outputs of each player's flip."""
+        unflipped, *plans = self._plans
+        yield (values := unflipped(known, dtype))
+        for player in flips.players:
+            masks = self._masks[player]
+            yield plans[player](values | dict.fromkeys(masks, 1 - values[masks[0]]), dtype)
+
+    @cached_property
+    def _plans(self) -> list[VectorPlan]:
+        plan, tape = partial(VectorPlan, self._lowering), self._lowering.tape
+        cones = (tape.downstream(masks, self._causal) for masks in self._masks)
+        return [plan(self._steps, self.kept), *(plan(cone, self._outputs) for cone in cones)]
+
+    @cached_property
+    def fits_kernel(self) -> bool:
+        return any(self._masks) and all(map(self._lowering.can, self._steps))
+
+    def gains(
         self,
         known: Values,
-        coalitions: Tensor,
-        players: list[int],
-        rows: int,
+        flips: Flips,
+        weights: Tensor | None,
         dtype: torch.dtype,
-        scratch: dict,
-    ) -> Iterator[Values]:
-        """Yield the coalitions' outputs and checks, and then the outputs of each player's flip.
+        counting: bool,
+    ) -> Gains | None:
+        """Return None if a check fails or a gain is not finite, for `runs` to find the cause."""
+        inputs: dict[Hashable, object] = {slot: known[slot] for slot in self._reads}
+        inputs["coalitions"] = flips.coalitions.T[None]
+        inputs["scales"] = flips.scales[None]
+        inputs["weights"] = True if weights is None else weights[None]
+        if (key := (dtype, layout(inputs.values()))) not in self._programs:
+            self._programs[key] = self._program(inputs, dtype)
+        wanted = ["sums", "squares", "failed", *["differences", "highest", "lowest"] * counting]
+        results = self._programs[key](as_arrays(inputs), wanted, flips.players)
+        found = {name: torch.from_numpy(array) for name, array in results.items()}
+        sums = found["sums"].permute(0, 2, 3, 1)
+        if found["failed"].any() or not sums.sum().isfinite():
+            return None
+        differences, ranges = torch.zeros(sums.shape[:2]).long(), torch.zeros_like(sums[:, :, 0])
+        if counting:
+            differences = found["differences"].sum((1, 3)).long()
+            ranges = (found["highest"].amax(3) + found["lowest"].amax(3)).clamp(min=0).mT
+        return Gains(sums, found["squares"][0, 0], differences, ranges)
 
-        Args:
-            scratch: A place for what serves other rows on the same noise.
-        """
-        # Sparse sums are rounded differently, so they serve only where float32 will do.
-        may_be_sparse = dtype != torch.float64 and players == list(self._masks)
-        if may_be_sparse and not coalitions.is_cuda and self._sparse_is_quicker(rows):
-            with suppress(Cancellation):  # which comes before the first result
-                yield from self._sparsely(known, coalitions, rows, dtype, scratch)
-                return
-        yield (values := self._coalition_plan(known, dtype))
-        # While this late allocation lives, glibc keeps the heap below it for the next batch.
-        self._heap_pin[:] = [torch.empty(rows * coalitions.shape[1])]
-        for player in players:
-            masks = self._masks[player]
-            yield self._plans[player](values | dict.fromkeys(masks, 1 - values[masks[0]]), dtype)
+    def _program(self, inputs: dict[Hashable, object], dtype: torch.dtype) -> Program:
+        nodes = given_nodes(graph := Graph(), inputs)
 
-    def _sparsely(
-        self, known: Values, coalitions: Tensor, rows: int, dtype: torch.dtype, scratch: dict
-    ) -> Iterator[Values]:
-        (sparse, check), (output,) = self._sparse, self._outputs
-        if "routing" not in scratch:
-            scratch["routing"] = sparse.route(coalitions)
-        table, kept = sparse(scratch["routing"], known, rows, dtype)
-        base, *flips = scratch["routing"].output
-        yield check(known | kept, dtype) | {output: table.index_select(0, base).transpose(0, 1)}
-        for player in self._masks:
-            yield {output: table.index_select(0, flips[player]).transpose(0, 1)}
+        def call(name: str, *operands: Node) -> Node:
+            return graph.apply(APPROXIMATE.get(name) or EXACT[name], *operands)
 
-    @cached_property
-    def _plans(self) -> dict[int, Plan]:
-        cones = zip(self._masks, self._cones, strict=True)
-        return {player: Plan(self._tape, cone, set(self._outputs)) for player, cone in cones}
-
-    @cached_property
-    def _sparse(self) -> tuple[SparseFlips, Plan]:
-        tape, checking = self._tape, self._varying - self._causal
-        steps = {slot for slot in self._causal if tape.steps[slot].inputs}
-        kept = (tape.reads(checking) | self._checks) & steps
-        sparse = SparseFlips(tape, steps, self._owners, self._outputs[0], kept)
-        return sparse, Plan(tape, checking, self._checks)
-
-    @cached_property
-    def _costs(self) -> tuple[float, float, float]:
-        """What a draw costs for each row; and if it is sparse, for each row and once."""
-        run, *flips = (cost(self._tape, slots) for slots in [self._causal, *self._cones])
-        if sum(flips) <= 4 * run:  # too little to gain
-            return 0, torch.inf, torch.inf
-        arrivals = torch.rand(max(self._masks) + 1, 64, generator=seeded_generator())
-        return run + sum(flips), *self._sparse[0].costs(arrivals < torch.linspace(0, 1, 64))
-
-    def _sparse_is_quicker(self, rows: int) -> bool:
-        dense, by_row, once = self._costs
-        return by_row + once / rows < dense
+        held, (scale,), (weight,) = nodes["coalitions"], nodes["scales"], nodes["weights"]
+        nodes |= {mask: (held[i],) for i, masks in enumerate(self._masks) for mask in masks}
+        self._lowering.lower(graph, self._steps, nodes, [*self._outputs, *self._checks])
+        outputs = [node for slot in self._outputs for node in nodes[slot]]
+        before = [graph.placeholder(("before", i)) for i in range(len(outputs))]
+        sign = graph.placeholder("sign")
+        variants = [
+            {x: call("logical_not", x), sign: call("where", x, call("neg", scale), scale)}
+            | dict(zip(before, outputs, strict=True))
+            for x in held
+        ]
+        gains = [
+            call("mul", call("sub", *pair), sign) for pair in zip(outputs, before, strict=True)
+        ]
+        weighed = gains if inputs["weights"] is True else [call("mul", x, weight) for x in gains]
+        differ = (call("ne", x, graph.constant(0)) for x in weighed)
+        checks = (node for slot in self._checks for node in nodes[slot])
+        sinks: dict[str, tuple[Outlet, list[Node]]] = {
+            "sums": ("sum", weighed),
+            "squares": ("add", [reduce(partial(call, "add"), (call("square", x) for x in gains))]),
+            "differences": ("sum", [reduce(partial(call, "logical_or"), differ)]),
+            "highest": ("max", weighed),
+            "lowest": ("max", [call("neg", x) for x in weighed]),
+            "failed": (
+                "sum",
+                [call("logical_not", reduce(partial(call, "mul"), checks, graph.constant(1)))],
+            ),
+        }
+        listed = [
+            Sink(node, outlet, Given(name, i))
+            for name, (outlet, fed) in sinks.items()
+            for i, node in enumerate(fed)
+        ]
+        return Program(graph, listed, dtype, variants)

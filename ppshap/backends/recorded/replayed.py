@@ -3,18 +3,20 @@
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import batched
 
 import torch
 from torch import Tensor
 
 from ppshap.backends.backend import Evaluation, Problem
-from ppshap.backends.recorded.flips import Flips
+from ppshap.backends.recorded.flips import Flipper
 from ppshap.backends.recorded.rounding import unspoilt
 from ppshap.backends.recorded.worlds import in_world
 from ppshap.backends.simulated import Simulated
-from ppshap.games.game import Flippable
+from ppshap.games.game import Flippable, Flips, Gains
 from ppshap.games.players import Players
+from ppshap.kernel.plan import VectorPlan
 from ppshap.noise import Noise
 from ppshap.programs.circuit import Circuit
 from ppshap.programs.simulator import Simulator
@@ -73,13 +75,13 @@ class Replayed(Simulated, Flippable):
 
         inputs = [slot for x in circuit.switches.values() for slot in (x.mask, x.held)]
         self._varying = varying = set(tape.downstream(inputs, needed))
-        owners = {switch: players.owner[name] for name, switch in switches.items()}
-        self._flips = Flips(circuit, owners, varying, {check.slot for check in self._checks})
-        kept = self._flips.kept
+        self._flipper = Flipper(circuit, self._masks, varying, [x.slot for x in self._checks])
+        kept, plan = self._flipper.kept, partial(VectorPlan, circuit.lowering)
         cut = {switch.value for switch in switches.values()}
-        self._noise_plan = Plan(tape, needed - varying, kept | tape.reads(varying))
-        self._worth_plan = Plan(tape, varying, set(results))
-        self._full_plan = Plan(tape, (tape.upstream(results, cut) & varying) - cut, set(results))
+        self._shared = (kept | tape.reads(varying)) - varying
+        self._natural_plan = plan(needed, self._shared.union(results))
+        self._worth_plan = plan(varying, set(results))
+        self._full_plan = plan((tape.upstream(results, cut) & varying) - cut, set(results))
         drawn = {slot for slot, _ in circuit.noise.values()}.union(circuit.parameters.values())
         self._full_is_fixed = drawn.isdisjoint(tape.upstream(outputs, cut))
         self._fixed_full: dict[tuple[int, ...], Tensor] = {}
@@ -122,11 +124,18 @@ class Replayed(Simulated, Flippable):
         values = self._inputs(coalitions, rows, noise, dtype)
         return self._result(self._worth_plan(values, dtype), rows)
 
-    def flips(
-        self, coalitions: Tensor, players: list[int], rows: Tensor, noise: Noise, dtype: torch.dtype
+    def gains(
+        self, flips: Flips, rows: Tensor, noise: Noise, dtype: torch.dtype, counting: bool
+    ) -> Gains | None:
+        if self.target.is_opaque or self.device != CPU or not self._flipper.fits_kernel:
+            return None
+        values = self._on(noise)[0] | self._held_in(rows)
+        return self._flipper.gains(values, flips, noise.weights, dtype, counting)
+
+    def flipped(
+        self, flips: Flips, rows: Tensor, noise: Noise, dtype: torch.dtype
     ) -> Iterator[Tensor]:
-        values = self._inputs(coalitions, rows, noise, dtype)
-        runs = self._flips(values, coalitions, players, len(rows), dtype, noise.scratch(self))
+        runs = self._flipper.runs(self._inputs(flips.coalitions, rows, noise, dtype), flips, dtype)
         yield self._result(next(runs), rows)
         shape = len(rows), noise.draws
         # A predictor's every call has a price, so it takes as many flips at once as fit a batch.
@@ -149,8 +158,9 @@ class Replayed(Simulated, Flippable):
         tape, verdicts = self.circuit.tape, []
         steps = self._varying.difference(check.slot for check in self._checks)
         steps = {slot for slot in steps if tape.steps[slot].inputs and tape.sizes[slot]}
-        # A predictor must get its inputs bit for bit.
-        if not (steps and not self.target.is_opaque):
+        # A predictor must get its inputs bit for bit, and a quantile its uniform noise.
+        has_quantile = any(hasattr(tape.steps[slot].function, "formula") for slot in steps)
+        if not steps or self.target.is_opaque or has_quantile:
             return torch.zeros(len(rows), dtype=torch.bool)
         plan = Plan(tape, self._varying, self._varying)
         for some in rows.split(max(1, self.batch // (8 * noise.draws))):
@@ -171,10 +181,11 @@ class Replayed(Simulated, Flippable):
             for name, slot in self.circuit.parameters.items():
                 if slot in self._needed:
                     values[slot] = self._draws[name][None, posterior_draws]
-            values = self._noise_plan(values)
             for switch in self.circuit.switches.values():
                 values[switch.mask], values[switch.held] = False, None
-            scratch.update(values=values, empty=self._result(self._worth_plan(values), None))
+            natural = self._natural_plan(values)
+            values |= {slot: natural[slot] for slot in self._shared}
+            scratch.update(values=values, empty=self._result(natural, None))
         return scratch["values"], scratch["empty"]
 
     def _inputs(
@@ -185,13 +196,15 @@ class Replayed(Simulated, Flippable):
             self._masks, coalitions[:, None].to(self.device, dtype), strict=True
         ):
             values.update(dict.fromkeys(masks, present))
-        rows = rows.to(self.device)
-        for name, switch in self._switches.items():
-            values[switch.held] = self._held[name][rows, None]
+        values |= self._held_in(rows)
         if dtype != torch.float64:
             with working_precision(dtype):
                 values |= {slot: to_working_precision(values[slot]) for slot in self._rounded}
         return values
+
+    def _held_in(self, rows: Tensor) -> Values:
+        rows = rows.to(self.device)
+        return {x.held: self._held[name][rows, None] for name, x in self._switches.items()}
 
     def _result(self, values: Values, rows: Tensor | None) -> Tensor:
         self._validate(self._checks, values, rows)
