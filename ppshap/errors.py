@@ -4,7 +4,8 @@ import difflib
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from traceback import walk_stack
 
@@ -43,6 +44,26 @@ def warn(message: str, category: type[Warning]) -> None:
     warnings.warn(message, category, stacklevel=depth + 1)
 
 
+@contextmanager
+def prefixed(place: str) -> Iterator[None]:
+    """Begin the message of any error about the input with where it arises."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        error.args = (f"{place} {error}",)
+        raise
+
+
+def wrong_type(expected: str, value: object) -> TypeError:
+    return TypeError(f"{expected}, not a {type(value).__name__}.")
+
+
+def check_limit(subject: str, count: int, unit: str, limit: int, remedy: str = "") -> None:
+    if count > limit:
+        message = f"{subject} has {count:,} {unit}; the limit is {limit:,}. {remedy}"
+        raise ValueError(message.rstrip())
+
+
 def listing(items: Iterable[object], most: int = 8) -> str:
     """Return the first few items, and how many more there are."""
     shown = [repr(item.item() if isinstance(item, np.generic) else item) for item in items]
@@ -59,6 +80,18 @@ def check_known(name: object, known: Collection[object], role: str, place: str) 
     near = [n for n in close if _is_typo(typed, n)]
     hint = f"Did you mean {by_case[near[0]]!r}?" if near else f"Choose from {listing(known)}."
     raise ValueError(f"The {role} {name!r} is not {place}. {hint}{_IF_MEANT.get(role, '')}")
+
+
+def check_among(names: Iterable[object], known: Collection[object], role: str, place: str) -> None:
+    for name in names:
+        check_known(name, known, role, place)
+
+
+def check_edge(key: object, nodes: Collection[str], what: str, place: str) -> tuple[str, str]:
+    if not isinstance(key, tuple) or len(key) != 2:
+        raise TypeError(f"{what} needs (cause, effect) keys, but has {key!r}.")
+    check_among(map(str, key), nodes, f"node in {what},", place)
+    return str(key[0]), str(key[1])
 
 
 def _is_typo(typed: str, name: str) -> bool:
@@ -84,9 +117,8 @@ def check_seed(random_state: int | None) -> int:
     try:
         return int(np.random.default_rng(random_state).integers(2**32))
     except TypeError, ValueError:
-        raise ValueError(
-            f"random_state must be a whole number from 0 up, or None, not {random_state!r}."
-        ) from None
+        message = f"random_state must be a whole number from 0 up, or None, not {random_state!r}."
+        raise ValueError(message) from None
 
 
 def check_complete(table: pd.DataFrame, place: str) -> None:

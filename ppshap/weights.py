@@ -1,14 +1,19 @@
 """The weights that users give to models, graphs, scenarios and orderings."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from ppshap.errors import check_known, check_unique, listing
+from ppshap.errors import check_among, check_unique, listing
 
 type Weights = ArrayLike | Mapping[Hashable, float] | None
+
+
+def by_position[T](items: Iterable[T] | Mapping[Hashable, T]) -> dict[Hashable, T]:
+    """Return the items by name, or by position if they have no names."""
+    return dict(items) if isinstance(items, Mapping) else dict(enumerate(items))
 
 
 def by_name(weights: Weights, items: object) -> Weights:
@@ -24,18 +29,14 @@ def probabilities(weights: Weights, names: list[Hashable], kind: str) -> NDArray
     if weights is None:
         weights = np.ones(len(names))
     if isinstance(weights, Mapping):
-        known = set(names)
-        for name in weights:
-            check_known(name, known, "weight's name", f"a {kind}")
+        check_among(weights, set(names), "weight's name", f"a {kind}")
         if missing := [name for name in names if name not in weights]:
             raise ValueError(f"weights has no entry for {listing(missing)}.")
         weights = [weights[name] for name in names]
     array = np.asarray(weights, dtype=np.float64)
     if array.shape != (len(names),):
-        raise ValueError(
-            f"weights has shape {array.shape}, but needs one number for each of "
-            f"the {len(names)} models."
-        )
+        needed = f"one number for each of the {len(names)} models"
+        raise ValueError(f"weights has shape {array.shape}, but needs {needed}.")
     if bad := [name for name, w in zip(names, array, strict=True) if not 0 <= w < np.inf]:
         raise ValueError(f"weights is negative or not finite for {kind} {listing(bad)}.")
     if not array.any():

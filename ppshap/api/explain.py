@@ -7,6 +7,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from ppshap.averaging.choice import explain_all
+from ppshap.errors import wrong_type
 from ppshap.estimators.budget import Budget
 from ppshap.indices.choices import Choice, describe
 from ppshap.models.background import Background
@@ -72,9 +73,7 @@ def explain(
     if isinstance(model, nx.Graph):
         raise TypeError("A graph has no mechanisms yet. Pass ppshap.fit(graph, table).")
     if not (callable(model) or isinstance(model, Background | Candidates)):
-        raise TypeError(
-            f"model must be a Pyro program, Candidates or Background, not a {type(model).__name__}."
-        )
+        raise wrong_type("model must be a Pyro program, Candidates or Background", model)
     payoff, device = as_payoff(payoff), check_device(device)
     describe(orderings)  # refuses a bad choice before any work is done
     budget = Budget.checked(tolerance, max_samples, random_state, n_jobs, progress)

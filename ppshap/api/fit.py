@@ -1,6 +1,7 @@
 """Fitting graphs to a table."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -9,9 +10,15 @@ import pandas as pd
 
 from ppshap.errors import check_seed
 from ppshap.fitting.hypotheses import Hypotheses
-from ppshap.fitting.tables import Mechanisms, check_mechanisms, check_table, make_fitter, rows_with
-from ppshap.models.candidates import Candidates, DrawnCandidates, Weights
+from ppshap.fitting.tables import (
+    FitOptions,
+    Mechanisms,
+    check_table,
+    rows_with,
+)
+from ppshap.models.candidates import Candidates, DrawnCandidates
 from ppshap.programs.isolation import outside_inference_mode
+from ppshap.weights import Weights
 
 MAX_LISTED = 2000
 MAX_BOOTSTRAP = 10_000
@@ -46,36 +53,23 @@ def fit(
         weights: The belief in each of ``graphs``. A class shares its weight equally.
         bootstrap: How many times to refit on resampled rows, for `Explanation.interval`.
     """
-    seed = check_seed(random_state)
+    options = FitOptions(mechanisms, predictors, check_seed(random_state))
     if not isinstance(bootstrap, Integral) or not 0 <= int(bootstrap) <= MAX_BOOTSTRAP:
-        raise ValueError(
-            f"bootstrap must be a count from 0 to {MAX_BOOTSTRAP:,}, not {bootstrap!r}."
-        )
-    check_mechanisms(mechanisms)
-    table = _table(data, covariance, mechanisms, bootstrap)
-    hypotheses = Hypotheses.read(graphs, table, weights, hidden)
-    linear = covariance is not None or mechanisms == "linear"
-    nodes, sinks, leaves = hypotheses.nodes, hypotheses.sinks, hypotheses.leaves
-    fitter = make_fitter(table, nodes, sinks, leaves, linear, mechanisms, predictors, seed)
-    if hypotheses.size > max(MAX_LISTED // max(1, bootstrap // 10), len(hypotheses.named)):
-        stream = partial(hypotheses.stream, fitter, bootstrap)
-        return DrawnCandidates(stream, hypotheses.size, hypotheses.concentration)
-    models, beliefs = {}, []
-    for label, graph, chance in hypotheses.members():
-        for resample in range(1, bootstrap + 1) or [0]:
-            name = hypotheses.name(label + (resample - 1,) * bool(resample))
-            models[name] = fitter.model(graph, resample)
-            beliefs.append(chance)
-    return models[0] if hypotheses.single and not bootstrap else Candidates(models, beliefs)
-
-
-def _table(data: object, covariance: object, mechanisms: object, bootstrap: int) -> pd.DataFrame:
+        raise ValueError(f"bootstrap must be a count, 0 to {MAX_BOOTSTRAP:,}, not {bootstrap!r}.")
     if (data is None) == (covariance is None):
         raise ValueError("fit needs either data or a covariance, and not both.")
     if covariance is None:
-        return check_table(data, 2)
-    if bootstrap or not isinstance(mechanisms, str):
-        raise ValueError(
-            "A covariance has no rows to resample or to train regressors on. Pass data."
-        )
-    return rows_with(check_table(covariance, 1))
+        table = check_table(data, 2)
+    elif bootstrap or not isinstance(mechanisms, str):
+        raise ValueError("A covariance has no rows to resample or train regressors on. Pass data.")
+    else:
+        table = rows_with(check_table(covariance, 1))
+        options = replace(options, mechanisms="linear")
+    hypotheses = Hypotheses.read(graphs, table, weights, hidden)
+    fitter = options.fitter(table, hypotheses.nodes, hypotheses.sinks, hypotheses.leaves)
+    if hypotheses.size > max(MAX_LISTED // max(1, bootstrap // 10), len(hypotheses.named)):
+        stream = partial(hypotheses.stream, fitter, bootstrap)
+        return DrawnCandidates(stream, hypotheses.size, hypotheses.concentration)
+    names, members, resamples, chances = zip(*hypotheses.members(bootstrap), strict=True)
+    models = dict(zip(names, map(fitter.model, members, resamples, strict=True), strict=True))
+    return models[0] if hypotheses.single and not bootstrap else Candidates(models, chances)

@@ -1,21 +1,21 @@
 """Weighting causal hypotheses by a table."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from numbers import Integral, Real
-from typing import Any
+from typing import cast
 
 import pandas as pd
 
 from ppshap.belief.graphs import weigh_graphs
+from ppshap.belief.search import Effort
 from ppshap.belief.weighing import weigh_programs
 from ppshap.errors import check_names, check_seed
 from ppshap.fitting.hypotheses import Hypotheses
-from ppshap.fitting.tables import Mechanisms, check_mechanisms, check_table
+from ppshap.fitting.tables import FitOptions, Mechanisms, check_table
 from ppshap.graphs.knowledge import Knowledge, check_knowledge
-from ppshap.models.candidates import Candidates, Weights
+from ppshap.models.candidates import Candidates
+from ppshap.models.model import Candidate
 from ppshap.programs.isolation import outside_inference_mode
-
-MIN_TOLERANCE = 1e-3  # a smaller one would take more draws than are ever made
+from ppshap.weights import Weights, by_position
 
 
 @outside_inference_mode
@@ -54,20 +54,17 @@ def posterior(
         tolerance: The Monte Carlo error allowed in an edge's probability or a program's weight.
         max_sweeps: When chains over graphs give up, and raise `ConvergenceError`.
     """
-    seed, hidden = check_seed(random_state), check_names(hidden, "hidden")
-    parameters = check_names(parameters, "parameters")
+    options = FitOptions(mechanisms, predictors, check_seed(random_state))
+    hidden, parameters = check_names(hidden, "hidden"), check_names(parameters, "parameters")
     check_table(data, 3)
-    check_mechanisms(mechanisms)
-    counts = isinstance(max_sweeps, Integral) and max_sweeps >= 1
-    if not isinstance(tolerance, Real) or not MIN_TOLERANCE <= tolerance <= 1 or not counts:
-        raise ValueError("tolerance must be from 0.001 to 1, and max_sweeps a positive count.")
+    effort = Effort(tolerance, max_sweeps, options.seed)
     if programs := _as_programs(candidates, weights):
         if knowledge or predictors or edge_prior is not None or mechanisms != "auto":
             raise ValueError(
                 "Programs state their own graphs and mechanisms, so knowledge, mechanisms, "
                 "predictors and edge_prior do not apply. Give your prior as weights."
             )
-        return weigh_programs(programs, data, parameters, hidden, tolerance, seed)
+        return weigh_programs(programs, data, parameters, hidden, effort)
     if parameters:
         raise ValueError("parameters names sites of programs. Graphs' parameters need no names.")
 
@@ -75,20 +72,17 @@ def posterior(
     if candidates is None and (hidden or weights is not None):
         raise ValueError("hidden and weights need candidates: pass the graphs to compare.")
     graphs = None if candidates is None else Hypotheses.read(candidates, data, weights, hidden)
-    return weigh_graphs(
-        graphs, data, knowledge, edge_prior, mechanisms, predictors, tolerance, max_sweeps, seed
-    )
+    return weigh_graphs(graphs, data, knowledge, edge_prior, options, effort)
 
 
-def _as_programs(candidates: Any, weights: Weights) -> Candidates | None:
+def _as_programs(candidates: object, weights: Weights) -> Candidates | None:
     if isinstance(candidates, Candidates):
         if weights is not None:
             raise ValueError("Candidates have their own weights, which are the prior.")
         return candidates
     several = isinstance(candidates, list | tuple | Mapping)
-    candidates = candidates if several else [candidates]
-    items = candidates.values() if isinstance(candidates, Mapping) else candidates
-    programs = list(map(callable, items))
+    listed = cast(Iterable[Candidate], candidates if several else [candidates])
+    programs = list(map(callable, by_position(listed).values()))
     if any(programs) and not all(programs):
         raise TypeError("candidates must be all graphs or all programs: their scores differ.")
-    return Candidates(candidates, weights) if any(programs) else None
+    return Candidates(listed, weights) if any(programs) else None

@@ -12,7 +12,7 @@ from ppshap.api.explain import explain
 from ppshap.errors import check_seed
 from ppshap.fitting.hypotheses import Hypotheses
 from ppshap.fitting.scenarios import Scenarios, read_pairs
-from ppshap.fitting.tables import Mechanisms, check_mechanisms, check_table, make_fitter
+from ppshap.fitting.tables import FitOptions, Mechanisms, check_table
 from ppshap.models.candidates import Candidates
 from ppshap.programs.isolation import outside_inference_mode
 from ppshap.questions.rows import Rows
@@ -45,8 +45,7 @@ def sensitivity(
         options: ``features``, ``groups``, ``orderings``, ``tolerance`` and so on, for `explain`.
             The other arguments are those of `fit` and `explain`.
     """
-    seed = check_seed(random_state)
-    check_mechanisms(mechanisms)
+    fitting = FitOptions(mechanisms, predictors, check_seed(random_state))
     if "payoff" in options:
         raise TypeError("sensitivity is about the interventional payoff, and takes no other.")
     if "posterior_samples" in options:
@@ -54,10 +53,9 @@ def sensitivity(
     hypotheses = Hypotheses.read(graph, check_table(data, 3), None, hidden)
     if not hypotheses.single or not isinstance(dag := hypotheses.named[None], dict):
         raise ValueError("sensitivity needs one DAG. Direct its edges, or sweep each candidate.")
-    nodes, leaves, linear = hypotheses.nodes, hypotheses.leaves, mechanisms == "linear"
-    pairs = read_pairs(between, nodes)
+    pairs = read_pairs(between, hypotheses.nodes)
     sinks = hypotheses.sinks.difference(*pairs)
-    fitter = make_fitter(data, nodes, sinks, leaves, linear, mechanisms, predictors, seed)
+    fitter = fitting.fitter(data, hypotheses.nodes, sinks, hypotheses.leaves)
     scenarios = Scenarios(dag, pairs, fitter)
     asked = scenarios.sweep(correlations)
     grid = scenarios.grid(as_target(target).may_be_affine)

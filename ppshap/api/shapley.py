@@ -8,17 +8,18 @@ from numbers import Real
 import pandas as pd
 import torch
 
-from ppshap.errors import check_known, check_unique, listing
+from ppshap.errors import check_among, check_unique, listing
 from ppshap.games.players import Players
 from ppshap.indices.choices import Choice, resolve
 
 MAX_COALITIONS = 2**20
 
 type Coalition = frozenset[Hashable]
+type Worth = Callable[[Coalition], float]
 
 
 def shapley(
-    game: Mapping[Coalition, float] | Callable[[Coalition], float],
+    game: Mapping[Coalition, float] | Worth,
     players: Iterable[Hashable],
     *,
     orderings: Choice = "uniform",
@@ -44,8 +45,7 @@ def shapley(
         )
     payoffs = []
     for present in table.coalitions.T.numpy():
-        coalition = frozenset(compress(labels, present))
-        payoff = worth(coalition)
+        payoff = worth(coalition := frozenset(compress(labels, present)))
         if not (isinstance(payoff, Real) or hasattr(payoff, "item")) or not math.isfinite(payoff):
             raise ValueError(
                 f"The payoff of {_shown(coalition)} is {payoff!r}, not a finite number."
@@ -55,15 +55,12 @@ def shapley(
     return pd.Series((table.weights @ gains).numpy(), pd.Index(labels, tupleize_cols=False))
 
 
-def _lookup(
-    game: Mapping[Coalition, float], players: list[Hashable]
-) -> Callable[[Coalition], float]:
+def _lookup(game: Mapping[Coalition, float], players: list[Hashable]) -> Worth:
     payoffs: dict[Coalition, float] = {}
     for key, payoff in game.items():
         if not isinstance(key, frozenset | tuple):
             raise TypeError(f"A game's keys are frozensets of players, not {key!r}.")
-        for player in key:
-            check_known(player, players, "member of a coalition,", "a player")
+        check_among(key, players, "member of a coalition,", "a player")
         if payoffs.setdefault(frozenset(key), payoff) != payoff and payoff == payoff:
             raise ValueError(f"The game has two payoffs for {_shown(frozenset(key))}.")
 

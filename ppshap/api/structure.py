@@ -1,11 +1,18 @@
 """Questions about a graph, or about the graph behind a table. Nodes are named by ``str(node)``."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
 
 import networkx as nx
 import pandas as pd
 
-from ppshap.errors import check_complete, check_known, check_unique, listing
+from ppshap.errors import (
+    check_among,
+    check_complete,
+    check_known,
+    check_limit,
+    check_unique,
+    listing,
+)
 from ppshap.graphs.equivalence import EquivalenceClass
 from ppshap.graphs.knowledge import Knowledge, check_knowledge
 from ppshap.graphs.pattern import Pattern, causal_learn_graph
@@ -16,6 +23,7 @@ from ppshap.indices.blanket import MarkovBlanket
 from ppshap.indices.causal import ConsistentOrderings
 from ppshap.models.candidates import Candidates, DrawnCandidates
 from ppshap.models.model import graph_of
+from ppshap.weights import by_position
 
 _MAX_DAGS = 2000
 _MAX_AVERAGED, _MAX_AVERAGED_COLUMNS = 200, 30  # variables of a graph, and of a table
@@ -29,10 +37,8 @@ def equivalence_class(graph: object, knowledge: Knowledge | None = None) -> Equi
         graph: A networkx graph, or a result of causal-learn's PC or GES.
     """
     pattern = Pattern.of(graph)
-    if pattern.latent:
-        raise ValueError(
-            f"A class needs every node measured, but {listing(pattern.latent)} is latent."
-        )
+    if latent := listing(pattern.latent):
+        raise ValueError(f"A class needs every node measured, but {latent} is latent.")
     return EquivalenceClass(pattern, check_knowledge(knowledge))
 
 
@@ -58,20 +64,12 @@ def consistent_orderings(graphs: object) -> ConsistentOrderings:
         graphs: networkx DAGs or Pyro models: one, several, or `Candidates`.
     """
     if isinstance(graphs, DrawnCandidates):
-        raise ValueError(
-            f"These candidates are {graphs.size:,} graphs; the limit is {_MAX_DAGS:,}."
-        )
+        raise ValueError(f"The candidates are {graphs.size:,} graphs; the limit is {_MAX_DAGS:,}.")
     if isinstance(graphs, Candidates):
         graphs = [model for model, w in zip(graphs.models, graphs.weights, strict=True) if w]
-    elif (
-        not isinstance(graphs, Iterable)
-        or isinstance(graphs, nx.Graph | EquivalenceClass)
-        or causal_learn_graph(graphs)
-    ):
-        graphs = [graphs]
-    listed = graphs.values() if isinstance(graphs, Mapping) else graphs
-    dags = [dag for graph in listed for dag in _dags(graph)]
-    if not dags:
+    single = isinstance(graphs, nx.Graph | EquivalenceClass) or causal_learn_graph(graphs)
+    listed = by_position([graphs] if single or not isinstance(graphs, Iterable) else graphs)
+    if not (dags := [dag for graph in listed.values() for dag in _dags(graph)]):
         raise ValueError("consistent_orderings needs at least one graph.")
     return ConsistentOrderings(dags)
 
@@ -87,8 +85,7 @@ def pearl_verma_graph(
         raise TypeError("ordering must be a list, since a set has no order.")
     dependence, names = _dependence(graph_or_data, alpha), [str(node) for node in ordering]
     check_unique(names, "The ordering")
-    for name in names:
-        check_known(name, dependence.variables, "node", "among the variables")
+    check_among(names, dependence.variables, "node", "among the variables")
     return ordering_graph(dependence, names)
 
 
@@ -109,11 +106,9 @@ def average_graph(
     if target is not None:
         check_known(target := str(target), dependence.variables, "target", "among the variables")
     most = _MAX_AVERAGED_COLUMNS if isinstance(dependence, Tested) else _MAX_AVERAGED
-    if (count := len(dependence.variables)) > most * (1 if target is None else _WITH_TARGET):
-        raise ValueError(
-            f"There are {count:,} variables; the limit is {most}, or {_WITH_TARGET * most} "
-            "with a target."
-        )
+    limit = most if target is None else _WITH_TARGET * most
+    remedy = f"With a target, it is {_WITH_TARGET * most}." if target is None else ""
+    check_limit("The graph to average", len(dependence.variables), "variables", limit, remedy)
     return edge_frequencies(dependence, target, random_state)
 
 
@@ -136,8 +131,8 @@ def _dags(source: object, all_needed: bool = True) -> Iterator[nx.DiGraph]:
             yield pattern.with_hidden_causes()
             return
         source = EquivalenceClass(pattern, Knowledge())
-    if all_needed and source.size > _MAX_DAGS:
-        raise ValueError(f"The class has {source.size:,} DAGs, and the limit is {_MAX_DAGS:,}.")
+    if all_needed:
+        check_limit("The class", source.size, "DAGs", _MAX_DAGS)
     for dag in source:
         dag.add_nodes_from(source.latent, latent=True)
         yield dag

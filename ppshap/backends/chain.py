@@ -1,9 +1,8 @@
 """The interventional payoff of a chain graph: Heskes et al.'s causal Shapley values."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from itertools import chain
 
-import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
@@ -12,9 +11,9 @@ from ppshap.backends.backend import BATCH_NUMBERS, OVERHEAD, Evaluation, Problem
 from ppshap.distributions.gaussian import among_held, draw_within
 from ppshap.distributions.quantiles import normal_quantile
 from ppshap.games.game import Exact, Pointwise
-from ppshap.games.players import Players
 from ppshap.models.chain import ChainModel, Component
 from ppshap.models.distributions import from_score, score_range
+from ppshap.models.mechanisms import Values
 from ppshap.noise import Noise
 from ppshap.proposal import Tilt, blind_tilts
 from ppshap.tapes.precision import working_precision
@@ -25,7 +24,7 @@ _Uniform = Callable[[Hashable, int], Tensor]
 
 
 def evaluate(problem: Problem) -> Evaluation | None:
-    model, question, index = problem.model.chain, problem.question, problem.question.table.index
+    model = problem.model.chain
     if model and problem.world.conditioned and not problem.model.linear:
         raise ValueError(
             'The observational payoff of a chain graph needs mechanisms="linear" and continuous '
@@ -34,12 +33,12 @@ def evaluate(problem: Problem) -> Evaluation | None:
         )
     if not model or not problem.world.only_intervenes:
         return None  # other worlds need only its natural distribution, which its other forms have
-    rows, target = problem.rows, question.target.on_model(problem.model, simulated=False)
+    rows, target = problem.rows, problem.question.target.on_model(problem.model, simulated=False)
     game: ChainGame
     if node := problem.model.linear and target.as_node(model):
-        game = LinearChainGame(node[0], Outcome(node[1]), problem.players, rows, index)
+        game = LinearChainGame(problem, node[0], Outcome(node[1]), rows)
     else:
-        game = ChainGame(model, target, problem.players, rows, index)
+        game = ChainGame(problem, model, target, rows)
     method = "chain graph" if node else "chain graph sampling"
     return Evaluation(method, game, target, None, game.relevant if target.site else None)
 
@@ -47,16 +46,9 @@ def evaluate(problem: Problem) -> Evaluation | None:
 class ChainGame(Pointwise):
     """Draws each component given those before it, and given its held members unless confounded."""
 
-    def __init__(
-        self,
-        model: ChainModel,
-        target: Target,
-        players: Players,
-        columns: Mapping[str, Tensor],
-        index: pd.Index,
-    ) -> None:
-        self._model, self._target, self._columns, self._index = model, target, columns, index
-        self._owner = players.owner
+    def __init__(self, problem: Problem, model: ChainModel, target: Target, rows: Values) -> None:
+        self._target, self._columns, players = target, rows, problem.players
+        self._owner, self._index = players.owner, problem.question.table.index
         last = max(i for i, c in enumerate(model.components) if c.mechanisms.keys() & target.sites)
         self._components = model.components[: last + 1]
         matter = model.causes(target.site) if target.site else set(target.sites)
@@ -86,25 +78,19 @@ class ChainGame(Pointwise):
         return self._target.checked(self._target(outputs), self._index, rows)
 
     def _draw(
-        self,
-        component: Component,
-        values: Mapping[str, Tensor],
-        coalitions: Tensor,
-        rows: Tensor,
-        uniform: _Uniform,
+        self, part: Component, values: Values, coalitions: Tensor, rows: Tensor, uniform: _Uniform
     ) -> dict[str, Tensor]:
-        names, correlation = list(component.mechanisms), component.correlation
+        names, correlation = list(part.mechanisms), part.correlation
         nobody, nothing = torch.zeros_like(coalitions[0]), torch.zeros(1, 1, dtype=torch.float64)
-        held = torch.stack(
-            [coalitions[self._owner[n]] if n in self._owner else nobody for n in names], 1
-        )
+        present = [coalitions[self._owner[n]] if n in self._owner else nobody for n in names]
+        held = torch.stack(present, 1)
         given = [self._columns[n][rows, None] if n in self._owner else nothing for n in names]
         if held.all():
             return dict(zip(names, given, strict=True))
-        distributions = [m.distribution(values) for m in component.mechanisms.values()]
-        independent = normal_quantile(uniform(component.noise_name, len(names)))
+        distributions = [m.distribution(values) for m in part.mechanisms.values()]
+        independent = normal_quantile(uniform(part.noise_name, len(names)))
         scores = (independent @ torch.linalg.cholesky(correlation).T)[None]
-        if not component.confounded and len(names) > 1 and held.any():
+        if not part.confounded and len(names) > 1 and held.any():
             ends = chain.from_iterable(map(score_range, distributions, given, strict=True))
             ranges = torch.stack(torch.broadcast_tensors(*ends), -1).unflatten(-1, (-1, 2))
             low, high = torch.where(held[..., None], ranges, 0.0).unbind(-1)

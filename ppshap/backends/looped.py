@@ -53,12 +53,7 @@ class Looped(Simulated):
     max_samples = 2**17
 
     def __init__(
-        self,
-        simulator: Simulator,
-        target: Target,
-        players: Players,
-        circuit: Circuit,
-        world: World,
+        self, simulator: Simulator, target: Target, players: Players, circuit: Circuit, world: World
     ) -> None:
         super().__init__(simulator, target, players)
         self._noise_sizes = circuit.noise_sizes(range(len(circuit.tape.steps)))

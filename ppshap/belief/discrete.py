@@ -9,7 +9,7 @@ import torch
 from scipy.special import gammaln
 
 from ppshap.belief.score import JointScore, members
-from ppshap.errors import listing
+from ppshap.errors import check_limit, listing
 from ppshap.fitting.learners import class_family
 from ppshap.fitting.sample import Sample
 from ppshap.models.mechanisms import Equation, Learned, Lookup
@@ -57,11 +57,9 @@ class TableScore(JointScore):
         return evidence
 
     def check_size(self, node: str, parents: Sequence[str]) -> None:
-        if (cells := self._cells([self.position[name] for name in (*parents, node)])) > MAX_CELLS:
-            raise ValueError(
-                f"The table of {node!r} given {listing(parents)} has {cells:,} cells, and the "
-                f"limit is {MAX_CELLS:,}. Merge categories, or remove an edge."
-            )
+        cells = self._cells([self.position[name] for name in (*parents, node)])
+        table = f"The table of {node!r} given {listing(parents)}"
+        check_limit(table, cells, "cells", MAX_CELLS, "Merge categories, or remove an edge.")
 
     def tables(
         self, node: str, parents: Sequence[str], count: int, rng: np.random.Generator | None

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg, special
 
 from ppshap.belief.score import JointScore, positions_by
-from ppshap.errors import listing
+from ppshap.errors import check_limit, listing
 from ppshap.fitting.sample import Sample
 from ppshap.models.mechanisms import Equation
 
@@ -30,11 +30,9 @@ class GaussianScore(JointScore):
 
     def __init__(self, sample: Sample, blocks: Sequence[np.ndarray] | None = None) -> None:
         super().__init__(sample)
-        if (width := sum(max((1, *c.output_shape)) for c in sample.columns.values())) > MAX_COLUMNS:
-            raise ValueError(
-                f"With one for each category, the table has {width:,} columns, and the limit is "
-                f"{MAX_COLUMNS:,}. Merge categories, or drop columns."
-            )
+        width = sum(max((1, *column.output_shape)) for column in sample.columns.values())
+        subject, remedy = "With a column for each category, the table", "Merge or drop some."
+        check_limit(subject, width, "columns", MAX_COLUMNS, remedy)
         blocks = blocks or [linear_columns(sample, node) for node in self.nodes]
         owners = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
         self._columns = [np.flatnonzero(owners == i).tolist() for i in range(len(blocks))]

@@ -15,6 +15,7 @@ from ppshap.smc import IMPOSSIBLE
 BLOCK, LARGE_BLOCK = 8, 11
 _LARGE_EVERY = 30  # sweeps. Large blocks cost ten times as much, but cross between more modes
 _BOOST, _MIN_PROPOSED = 20, 100  # families are proposed far above their use, and so many at least
+_STRANGERS = 0.2  # the pull, in edges, of all the nodes that no edge joins to a block
 _STUCK_GAP, _STUCK_SPREADS = 6, 3  # in log weight, and in a chain's standard deviations
 
 
@@ -45,11 +46,10 @@ class Chains:
         self._parents = np.vstack([known, added.reshape(-1, width)])
         owners = np.array([node for node, _ in listed])
         self._by_node = [np.flatnonzero(owners == node) for node in range(nodes)]
-        self._chances = np.clip(_BOOST * use, _MIN_PROPOSED / np.bincount(owners)[owners], 1).clip(
-            max=1
-        )
+        least = _MIN_PROPOSED / np.bincount(owners)[owners]
+        self._chances = np.maximum(_BOOST * use, least).clip(max=1)
         edges = self.edges(graphs).mean(0)
-        self._affinity = edges + edges.T + 0.2 / nodes
+        self._affinity = edges + edges.T + _STRANGERS / nodes
 
     def edges(self, graphs: np.ndarray) -> np.ndarray:
         """Return the adjacency matrices, ``(..., causes, effects)``."""

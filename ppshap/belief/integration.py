@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ppshap.belief.proposals import MixtureProposal, RowProposals
+from ppshap.errors import check_limit
 from ppshap.noise import seeded_generator
 from ppshap.programs.likelihood import Likelihood
 from ppshap.smc import IMPOSSIBLE, posterior_particles
@@ -20,6 +21,7 @@ MAX_SHARED, MAX_HIDDEN = 50, 20
 _REPLICATES = 8
 _MOST_WORK, _MOST_RUNS = 2e9, 3e5  # rows times draws in one estimate, in batches and singly
 _MIN_ROWS = 200  # a smaller table takes no less time
+_WILD = 1e3  # a spread of log estimates that says only that they are useless
 _ENOUGH_DRAWS = 200  # with so many of the parameters, the hidden sites' error dominates
 _DRAWS_PER_DIMENSION = 10  # with more, importance samples describe the posterior well
 
@@ -33,12 +35,8 @@ class Integral:
     """
 
     def __init__(self, likelihood: Likelihood, seed: int) -> None:
-        if likelihood.shared > MAX_SHARED or likelihood.hidden > MAX_HIDDEN:
-            raise ValueError(
-                f"The model has {likelihood.shared} numbers in its parameters and "
-                f"{likelihood.hidden} in each row's hidden sites; the limits are {MAX_SHARED} and "
-                f"{MAX_HIDDEN}."
-            )
+        check_limit("The model", likelihood.shared, "numbers in its parameters", MAX_SHARED)
+        check_limit("The model", likelihood.hidden, "numbers in a row's hidden sites", MAX_HIDDEN)
         self.likelihood, self._generator = likelihood, seeded_generator(seed)
         self._rows = RowProposals(likelihood.rows, likelihood.hidden)
         self._particles = 128 if likelihood.shared else 1
@@ -61,9 +59,8 @@ class Integral:
         likelihood = self.likelihood
         if not self.error or 4 * self._work() > (_MOST_RUNS if likelihood.obstacle else _MOST_WORK):
             return False
-        if likelihood.hidden and (
-            self.effective_draws > _ENOUGH_DRAWS or self._points < self._particles
-        ):
+        hidden_dominate = self.effective_draws > _ENOUGH_DRAWS or self._points < self._particles
+        if likelihood.hidden and hidden_dominate:
             self._points *= 4
         else:
             self._particles *= 4
@@ -116,7 +113,7 @@ class Integral:
         self.log_evidence = float(replicates.logsumexp(0)) - math.log(len(replicates))
         if self.log_evidence < IMPOSSIBLE / 2:
             self.log_evidence = -math.inf
-        spread = float(replicates.std().clamp(max=1e3)) if len(replicates) > 1 else 0.0
+        spread = float(replicates.std().clamp(max=_WILD)) if len(replicates) > 1 else 0.0
         # The logarithm of a noisy estimate also falls short, by up to half its variance.
         self.error = max(spread / len(replicates) ** 0.5, (spread**2 - 1) / 2)
         self._z, self._weights = z.flatten(0, 1), log_weights.flatten().softmax(0)

@@ -68,9 +68,8 @@ class ProgramPosterior(Candidates):
 
     def _check(self, integrals: Mapping[Hashable, Integral], tolerance: float) -> None:
         for (name, part), weight in zip(integrals.items(), self._highest, strict=True):
-            if weight > _NEGLIGIBLE and (
-                part.effective_draws < _MIN_DRAWS or part.error > _MAX_ERROR
-            ):
+            untrusted = part.effective_draws < _MIN_DRAWS or part.error > _MAX_ERROR
+            if untrusted and weight > _NEGLIGIBLE:
                 raise ConvergenceError(
                     f"The evidence of candidate {name!r} cannot be trusted: its logarithm has an "
                     f"error of {part.error:.2g}. Its posterior is far from a few Gaussian modes. "

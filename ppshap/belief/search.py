@@ -1,7 +1,9 @@
 """The posterior over all DAGs: by listing them, by exact draws, or by chains."""
 
 import math
+from dataclasses import dataclass
 from functools import cache
+from numbers import Integral, Real
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +26,7 @@ _MOST_DRAWS = 2**18  # enough for the least tolerance, 0.001
 _SWEEPS = 10  # between checks
 _MISSED = 0.002  # the share of draws that may go to families only just listed
 _MIN_ROUNDS = 6  # of sweeps; fewer cannot show a drift
+MIN_TOLERANCE = 1e-3  # a smaller one would take more draws than are ever made
 
 
 class Belief(NamedTuple):
@@ -38,16 +41,27 @@ class Belief(NamedTuple):
     method: str
 
 
-def search(
-    families: Families, names: list[str], tolerance: float, max_sweeps: int, seed: int
-) -> Belief:
-    """Return the posterior, with each edge's probability to a standard error of ``tolerance``."""
-    if len(names) <= MAX_LISTED:
-        return _listed(families, names)
-    if len(names) <= MAX_EXACT:
-        draws = _exact_draws(families, tolerance, seed)
-        return _counted(shuffled(draws, families, seed), families, names, "exact draws")
-    return by_chains(families, names, tolerance, max_sweeps, seed)
+@dataclass(frozen=True)
+class Effort:
+    """The standard error to aim for in a probability, and when chains give up."""
+
+    tolerance: float
+    max_sweeps: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        precise = isinstance(self.tolerance, Real) and MIN_TOLERANCE <= self.tolerance <= 1
+        if not (precise and isinstance(self.max_sweeps, Integral) and self.max_sweeps >= 1):
+            raise ValueError("tolerance must be from 0.001 to 1, and max_sweeps a positive count.")
+
+
+def search(families: Families, effort: Effort) -> Belief:
+    if len(families.nodes) <= MAX_LISTED:
+        return _listed(families)
+    if len(families.nodes) <= MAX_EXACT:
+        draws = _exact_draws(families, effort.tolerance, effort.seed)
+        return _counted(shuffled(draws, families, effort.seed), families, "exact draws")
+    return _by_chains(families, effort.tolerance, effort.max_sweeps, effort.seed)
 
 
 def _table(families: Families) -> tuple[np.ndarray, np.ndarray]:
@@ -70,17 +84,17 @@ def _all_dags(nodes: int) -> np.ndarray:
     return np.stack([parents[left == 0] for parents in grid], 1)
 
 
-def _listed(families: Families, names: list[str]) -> Belief:
+def _listed(families: Families) -> Belief:
     positions, weights = _table(families)
-    every = (np.arange(len(names)), _all_dags(len(names)))
+    every = (np.array(families.nodes), _all_dags(len(families.nodes)))
     scores = weights[every].sum(1)
     graphs, scores = (array[scores > IMPOSSIBLE / 2] for array in (positions[every], scores))
     if families.score.directs:
         prior = np.ravel([families.prior(node, [mask]) for node, mask in families.listed])[graphs]
-        listed, prior = _named(graphs, families, names), prior.sum(1)
+        listed, prior = _named(graphs, families), prior.sum(1)
         scores = prior + tied_evidence(listed, scores - prior, prior, families.score)
     order = np.argsort(-scores, kind="stable")
-    listed = _named(graphs[order], families, names)
+    listed = _named(graphs[order], families)
     return Belief(listed, special.softmax(scores[order])[None], "enumeration")
 
 
@@ -101,10 +115,8 @@ def _exact_draws(families: Families, tolerance: float, seed: int) -> np.ndarray:
     return draw(BATCHES * each).reshape(BATCHES, each, -1)
 
 
-def by_chains(
-    families: Families, names: list[str], tolerance: float, max_sweeps: int, seed: int
-) -> Belief:
-    chains, fresh = Chains(families, BATCHES, seed), 0
+def _by_chains(families: Families, tolerance: float, max_sweeps: int, seed: int) -> Belief:
+    chains, fresh, names = Chains(families, BATCHES, seed), 0, families.score.nodes
     kept: list[np.ndarray] = []
     edges: list[np.ndarray] = []
     with tqdm(desc="ppshap", unit=" sweeps", leave=False, delay=3) as bar:
@@ -123,7 +135,7 @@ def by_chains(
                 kept, edges = kept[-1:], edges[-1:]
             elif len(kept) >= _MIN_ROUNDS and errors.max() <= tolerance:
                 draws = shuffled(np.hstack(kept[start:]), families, seed)
-                return _counted(draws, families, names, "Gibbs sampling")
+                return _counted(draws, families, "Gibbs sampling")
     worst = zip(*np.unravel_index(np.argsort(-errors, None)[:3], errors.shape), strict=True)
     raise ConvergenceError(
         f"After {max_sweeps:,} sweeps the {BATCHES} chains over graphs have not settled: the "
@@ -143,18 +155,16 @@ def _errors(edges: np.ndarray) -> np.ndarray:
     return np.maximum(between, abs(drift) / 6)
 
 
-def _counted(draws: np.ndarray, families: Families, names: list[str], method: str) -> Belief:
+def _counted(draws: np.ndarray, families: Families, method: str) -> Belief:
     """Merge the equal graphs among ``(batches, draws, nodes)``, the commonest first."""
-    graphs, which = np.unique(draws.reshape(-1, len(names)), axis=0, return_inverse=True)
-    counts = np.array(
-        [np.bincount(batch, None, len(graphs)) for batch in which.reshape(BATCHES, -1)]
-    )
+    graphs, which = np.unique(draws.reshape(-1, draws.shape[2]), axis=0, return_inverse=True)
+    counts = np.array([np.bincount(x, None, len(graphs)) for x in which.reshape(BATCHES, -1)])
     order = np.argsort(-counts.sum(0), kind="stable")
-    return Belief(_named(graphs[order], families, names), counts[:, order] / draws.shape[1], method)
+    return Belief(_named(graphs[order], families), counts[:, order] / draws.shape[1], method)
 
 
-def _named(graphs: np.ndarray, families: Families, names: list[str]) -> GraphList:
+def _named(graphs: np.ndarray, families: Families) -> GraphList:
     used, rows = np.unique(graphs, return_inverse=True)
-    kept = [families.listed[position] for position in used]
+    kept, names = [families.listed[position] for position in used], families.score.nodes
     named = [(names[node], frozenset(names[p] for p in members(parents))) for node, parents in kept]
     return GraphList(named, ones_at(list(rows.reshape(graphs.shape)), len(used)))

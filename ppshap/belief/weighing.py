@@ -1,17 +1,24 @@
 """Holding candidate programs against a table."""
 
-from collections.abc import Hashable, Mapping
 from functools import partial
 
 import pandas as pd
 
 from ppshap.belief.integration import Integral
 from ppshap.belief.programs import ProgramPosterior
+from ppshap.belief.search import Effort
 from ppshap.distributions import families
-from ppshap.errors import SlowModelWarning, check_complete, check_known, check_unique, listing, warn
+from ppshap.errors import (
+    SlowModelWarning,
+    check_among,
+    check_complete,
+    check_limit,
+    check_unique,
+    listing,
+    warn,
+)
 from ppshap.models.candidates import Candidates, DrawnCandidates, for_each
 from ppshap.models.model import Candidate, Model
-from ppshap.programs.handlers import Statement
 from ppshap.programs.isolation import isolated
 from ppshap.programs.likelihood import Likelihood
 from ppshap.programs.simulator import Simulator
@@ -21,27 +28,18 @@ MAX_PROGRAMS = 1000
 
 
 def weigh_programs(
-    prior: Candidates,
-    data: pd.DataFrame,
-    parameters: list[str],
-    hidden: list[str],
-    tolerance: float,
-    seed: int,
+    prior: Candidates, data: pd.DataFrame, parameters: list[str], hidden: list[str], effort: Effort
 ) -> ProgramPosterior:
     if isinstance(prior, DrawnCandidates):
         raise ValueError(f"These candidates are {prior.size:,} graphs. Pass the graphs themselves.")
-    if len(prior) > MAX_PROGRAMS:
-        raise ValueError(
-            f"The candidates are {len(prior):,} programs, and the limit is {MAX_PROGRAMS:,}. If "
-            "they were fitted, pass their graphs."
-        )
+    remedy = "If they were fitted, pass their graphs."
+    check_limit("candidates", len(prior), "programs", MAX_PROGRAMS, remedy)
     named = dict(zip(prior.names, prior.models, strict=True))
-    with isolated(seed):
+    with isolated(effort.seed):
         sites = for_each(named, lambda model: Model.of(model, {}, {}).simulator.statements)
         anywhere = {name: site for found in sites.values() for name, site in found.items()}
-        for names, role in ((parameters, "parameter"), (hidden, "hidden site")):
-            for name in names:
-                check_known(name, anywhere, role, "a site of any candidate")
+        check_among(parameters, anywhere, "parameter", "a site of any candidate")
+        check_among(hidden, anywhere, "hidden site", "a site of any candidate")
         if both := [name for name in parameters if name in map(str, data.columns)]:
             raise ValueError(f"{listing(both)} is both a parameter and a column.")
         table = data[[label for label in data if str(label) in anywhere.keys() - hidden]]
@@ -66,21 +64,15 @@ def weigh_programs(
             return result
 
         likelihoods = for_each(named, likelihood)
-        _check_same_measure(sites, list(map(str, table.columns)))
+        for column in map(str, table.columns):
+            discrete = [name for name in sites if families.has_mass(sites[name][column].density)]
+            if 0 < len(discrete) < len(sites):
+                raise ValueError(
+                    f"{column!r} has probabilities in candidate {listing(discrete)} and a density "
+                    "in the others, which cannot be compared. Make it discrete in all, or in none."
+                )
         for label in likelihoods:
             if obstacle := likelihoods[label].obstacle:
                 warn(f"Candidate {label!r} runs one draw at a time. {obstacle}", SlowModelWarning)
-        integrals = for_each(likelihoods, partial(Integral, seed=seed))
-        return ProgramPosterior(prior, integrals, tolerance)
-
-
-def _check_same_measure(
-    sites: Mapping[Hashable, Mapping[str, Statement]], columns: list[str]
-) -> None:
-    for column in columns:
-        discrete = [name for name in sites if families.has_mass(sites[name][column].density)]
-        if 0 < len(discrete) < len(sites):
-            raise ValueError(
-                f"{column!r} has probabilities in candidate {listing(discrete)} and a density in "
-                "the others, and the two cannot be compared. Make it discrete in all, or in none."
-            )
+        integrals = for_each(likelihoods, partial(Integral, seed=effort.seed))
+        return ProgramPosterior(prior, integrals, effort.tolerance)

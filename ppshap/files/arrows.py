@@ -11,9 +11,8 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import NamedTuple
 
-from ppshap.errors import check_unique
-from ppshap.files.lines import MAX_EDGES, add_edge, on_line
-from ppshap.graphs.pattern import Pattern, ends_of, is_latent
+from ppshap.errors import check_unique, prefixed
+from ppshap.graphs.pattern import MAX_EDGES, Pattern, ends_of, is_latent
 
 _MAX_DEPTH = 50  # of braces, well within Python's limit on recursion
 _TOKEN = re.compile(
@@ -68,7 +67,7 @@ def _tokens(text: str) -> Iterator[_Token]:
             kind = match[0] if match.lastgroup == "sign" else str(match.lastgroup)
             yield _Token(kind, match[0], line)
         position, line = match.end(), line + match[0].count("\n")
-    yield _Token("end", "the end", line)
+    yield from [_Token("end", "the end", line)] * 2  # so that the parser can look ahead
 
 
 class _Parser:
@@ -100,10 +99,10 @@ class _Parser:
         for name, attributes in self.nodes.items():
             pattern.add_node(names[name], attributes)
         for a, b, mark, attributes in self.edges.values():
-            with on_line(mark.line):
+            with prefixed(f"Line {mark.line}:"):
                 # DOT has two marks, and leaves the rest to attributes. Any other mark is meant.
                 meant = {} if mark.text in ("->", "--") else {"mark": mark.text}
-                add_edge(pattern, names[a], names[b], attributes | meant, ends_of(mark.text))
+                pattern.add_edge(names[a], names[b], attributes | meant, ends_of(mark.text))
         return pattern
 
     def _statements(self, scope: _Scope, closing: str, depth: int) -> None:
@@ -112,7 +111,7 @@ class _Parser:
         while not self._take(closing):
             if self._take(";", ","):
                 continue
-            kinds = [token.kind for token in self._next_two()]
+            kinds = [token.kind for token in self.tokens[self.position : self.position + 2]]
             may_set_defaults = kinds[1] == "[" and self.dialect in _DOT
             if kinds == ["name", "="]:  # an option of the drawing
                 self.position += 2
@@ -144,9 +143,7 @@ class _Parser:
         following = self.tokens[self.position]
         in_list = after_comma or following.kind == ","
         if in_list and not depth and not joined and start.line in self.arrow_lines:
-            raise ValueError(
-                f"Line {start.line}: put a list of nodes in braces, as in {{a b}} -> c."
-            )
+            raise ValueError(f"Line {start.line}: put a list of nodes in braces: {{a b}} -> c.")
         same_line = following.line == self.tokens[self.position - 1].line
         if not self.dialect and not depth and same_line and following.kind in ("name", "quoted"):
             raise self._error("an arrow, a new line, or double quotes around a name with a space")
@@ -163,7 +160,7 @@ class _Parser:
             attributes = {_DAGITTY_FLAGS.get(key, key): v for key, v in attributes.items()}
         for node in nodes if attributes else ():
             self.nodes[node] |= attributes
-            with on_line(at.line):  # a bad mark is refused here, while its line is known
+            with prefixed(f"Line {at.line}:"):  # a bad mark is refused while its line is known
                 is_latent(node, self.nodes[node])
 
     def _group(self, scope: _Scope, depth: int) -> Collection[str]:
@@ -204,14 +201,11 @@ class _Parser:
         return token
 
     def _keyword(self, *words: str) -> str:
-        token, following = self._next_two()
+        token, following = self.tokens[self.position : self.position + 2]
         if token.kind == "name" and token.text.lower() in words and following.kind != "mark":
             self.position += 1
             return token.text.lower()
         return ""
-
-    def _next_two(self) -> tuple[_Token, _Token]:
-        return self.tokens[self.position], self.tokens[min(self.position + 1, len(self.tokens) - 1)]
 
     def _need(self, *kinds: str) -> _Token:
         if token := self._take(*kinds):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import networkx as nx
 
+from ppshap.errors import check_limit, prefixed
 from ppshap.files import arrows, gml, tables, tetrad
 from ppshap.graphs.acyclic import causal_order
 from ppshap.graphs.pattern import Pattern
@@ -37,14 +38,14 @@ def read_graph(path: str | os.PathLike[str], *, rows_are: tables.Role | None = N
     if rows_are not in (None, "causes", "effects"):
         raise ValueError(f'rows_are must be "causes" or "effects", not {rows_are!r}.')
     path = Path(path)
-    if (size := path.stat().st_size) > MAX_BYTES:
-        raise ValueError(f"{path.name} has {size:,} bytes, and the limit is {MAX_BYTES:,}.")
+    check_limit(path.name, path.stat().st_size, "bytes", MAX_BYTES)
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        if "\0" in text:
+        if "\0" in (text := path.read_text(encoding="utf-8-sig")):
             raise UnicodeError
-        if (lines := text.count("\n")) > MAX_LINES:
-            raise ValueError(f"It has {lines:,} lines, and the limit is {MAX_LINES:,}.")
+    except UnicodeError:
+        raise ValueError(f"{path.name} is not UTF-8 text. Save it again as UTF-8.") from None
+    with prefixed(f"Cannot read {path.name}."):
+        check_limit("It", text.count("\n"), "lines", MAX_LINES)
         readers = (read for sign, read in _FORMATS if re.search(sign, text, re.I | re.M))
         pattern = next(readers, partial(tables.read, rows_are=rows_are))(text)
         if not pattern.nodes:
@@ -52,10 +53,6 @@ def read_graph(path: str | os.PathLike[str], *, rows_are: tables.Role | None = N
         _check_spelling(pattern)
         causal_order(pattern.directed_part())
         return pattern.to_networkx()
-    except UnicodeError:
-        raise ValueError(f"{path.name} is not UTF-8 text. Save it again as UTF-8.") from None
-    except ValueError as error:
-        raise ValueError(f"Cannot read {path.name}. {error}") from None
 
 
 def _check_spelling(pattern: Pattern) -> None:
@@ -63,7 +60,5 @@ def _check_spelling(pattern: Pattern) -> None:
     spellings: dict[str, str] = {}
     for name in pattern.nodes:
         plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-        if len(plain) > _SYMBOL_LENGTH and spellings.setdefault(plain, name) != name:
-            raise ValueError(
-                f"{spellings[plain]!r} and {name!r} look like one node. Spell them alike."
-            )
+        if len(plain) > _SYMBOL_LENGTH and (first := spellings.setdefault(plain, name)) != name:
+            raise ValueError(f"{first!r} and {name!r} look like one node. Spell them alike.")

@@ -4,10 +4,10 @@ import csv
 import io
 import math
 import re
+from contextlib import suppress
 from typing import Literal
 
-from ppshap.errors import check_unique
-from ppshap.files.lines import add_edge, on_line
+from ppshap.errors import check_unique, prefixed
 from ppshap.graphs.pattern import ANSWERS, FORWARD, KIND_KEYS, KINDS, MARK, NEITHER, Pattern
 
 Row = tuple[int, list[str]]  # a line number and its cells
@@ -25,6 +25,7 @@ _ROLES: dict[str, Role] = {
     "children": "effects",
 }
 _STRENGTHS = ("weight", "score", "strength", "value", "probability")
+_NOT_DATA = ("# ", "sep=")  # a comment, and Excel's line that names the separator
 _ENTRIES = {**ANSWERS, "": False, "-": False, "x": True}
 _HOW_TO_SETTLE = (
     "Write cause\\effect in the corner cell if rows are causes, or effect\\cause if they are "
@@ -61,9 +62,7 @@ def _rows(text: str, separator: str) -> list[Row]:
         rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise ValueError(f"Line {reader.line_num}: {error}.") from None
-    return [
-        (n, cells) for n, cells in rows if any(cells) and not cells[0].startswith(("# ", "sep="))
-    ]
+    return [(n, cells) for n, cells in rows if any(cells) and not cells[0].startswith(_NOT_DATA)]
 
 
 def _wide_rows(rows: list[Row]) -> int:
@@ -78,7 +77,7 @@ def _without_blank_columns(rows: list[Row]) -> list[Row]:
 def _edge_list(rows: list[Row], header: list[str]) -> Pattern:
     pattern, ends = Pattern(), next(pair for pair in _ENDS if set(pair) <= set(header))
     for number, cells in rows:
-        with on_line(number):
+        with prefixed(f"Line {number}:"):
             if any(cells[len(header) :]):
                 raise ValueError(f"It has {len(cells)} cells, but the header has {len(header)}.")
             row = dict(zip(header, cells, strict=False))
@@ -94,7 +93,7 @@ def _edge_list(rows: list[Row], header: list[str]) -> Pattern:
                 raise ValueError(f"An edge needs a cause and an effect, but it has {cells}.")
             if strength and _number(strength) == 0:
                 raise ValueError(f"{cause} -> {effect} has weight 0. Delete it if it is no edge.")
-            add_edge(pattern, cause, effect, row, FORWARD)
+            pattern.add_edge(cause, effect, row, FORWARD)
     return pattern
 
 
@@ -139,7 +138,7 @@ def _matrix(rows: list[Row], rows_are: Role | None) -> Pattern:
     labelled = spelt.keys() == {cells[0].casefold() for _, cells in body}
     entries: dict[tuple[str, str], tuple[int, float]] = {}
     for name, (number, cells) in zip(names, body, strict=True):
-        with on_line(number):
+        with prefixed(f"Line {number}:"):
             row, cells = (spelt[cells[0].casefold()], cells[1:]) if labelled else (name, cells)
             if len(cells) != len(names):
                 raise ValueError(f"It has {len(cells)} entries, but there are {len(names)} nodes.")
@@ -154,15 +153,15 @@ def _matrix(rows: list[Row], rows_are: Role | None) -> Pattern:
                 "code for edge marks, such as a PAG's circles. Use 1 for row -> column, and 1 both "
                 "ways for an undirected edge."
             )
-    with on_line(rows[0][0]):
+    with prefixed(f"Line {rows[0][0]}:"):
         rows_are = _role_of_rows(header[0] if len(header) > len(names) else "", rows_are)
         if not rows_are and any(value != 1 for _, value in entries.values()):
             raise ValueError(f"A table of weights may run either way. {_HOW_TO_SETTLE}")
     pattern = Pattern(dict.fromkeys(names))
     for (a, b), (number, _) in entries.items():
-        with on_line(number):
+        with prefixed(f"Line {number}:"):
             cause, effect = (b, a) if rows_are == "effects" else (a, b)
-            add_edge(pattern, cause, effect, {}, NEITHER if (b, a) in entries else FORWARD)
+            pattern.add_edge(cause, effect, {}, NEITHER if (b, a) in entries else FORWARD)
     return pattern
 
 
@@ -183,10 +182,7 @@ def _role_of_rows(corner: str, stated: Role | None) -> Role | None:
 def _number(cell: str) -> float:
     """Read an entry. Its size does not matter, so either decimal mark will do."""
     text = cell.lower().replace(",", ".").replace("\N{MINUS SIGN}", "-")
-    try:
-        value = float(_ENTRIES.get(text, text))
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value):
-        raise ValueError(f"{cell[:40]!r} is not a number.")
-    return value
+    with suppress(ValueError):
+        if math.isfinite(value := float(_ENTRIES.get(text, text))):
+            return value
+    raise ValueError(f"{cell[:40]!r} is not a number.")

@@ -2,8 +2,7 @@
 
 import re
 
-from ppshap.errors import check_known, listing, warn
-from ppshap.files.lines import add_edge, on_line
+from ppshap.errors import check_among, listing, prefixed, warn
 from ppshap.graphs.pattern import Pattern, ends_of
 
 _MAX_LINE = 2000  # characters of an edge's line that are read, since the patterns backtrack
@@ -17,7 +16,7 @@ def read(text: str) -> Pattern:
     pattern, section, ambiguous = Pattern(), "", dict[int, str]()
     for number, line in enumerate(text.split("\n"), 1):
         line = " ".join(line.split())
-        with on_line(number):
+        with prefixed(f"Line {number}:"):
             if heading := _HEADING.fullmatch(line):
                 section, line = heading[1].lower(), heading[2].strip()
             if not line:
@@ -52,10 +51,7 @@ def _read_nodes(pattern: Pattern, line: str) -> None:
 def _read_edge(pattern: Pattern, line: str, section: str) -> None:
     parts = _MARK.split(re.sub(r"^\d+[.)] ?(?=\S+.* )", "", _NOTES.sub("", line[:_MAX_LINE])))
     if len(parts) != 3 or section != "graph edges":
-        raise ValueError(
-            f'Expected an edge like "1. a --> b" under "Graph Edges:", not {line[:80]!r}.'
-        )
+        raise ValueError(f'Expected an edge, "a --> b", under "Graph Edges:", not {line[:80]!r}.')
     a, mark, b = parts
-    for name in (a, b):
-        check_known(name, pattern.nodes, "node", 'listed under "Graph Nodes:"')
-    add_edge(pattern, a, b, {}, ends_of(mark))
+    check_among((a, b), pattern.nodes, "node", 'listed under "Graph Nodes:"')
+    pattern.add_edge(a, b, {}, ends_of(mark))

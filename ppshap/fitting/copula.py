@@ -8,6 +8,7 @@ rescaled. Holding a parent moves ``m`` and not ``z``, which takes the confoundin
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from ppshap.distributions.quantiles import normal_cdf
 from ppshap.fitting.correlated import shared_noise
 from ppshap.fitting.fitter import Fitter
 from ppshap.fitting.learners import Task
-from ppshap.graphs.equivalence import Parents
+from ppshap.graphs.acyclic import Parents
 from ppshap.models.confounded import Confounded, Score
 from ppshap.models.distributions import score_range
 from ppshap.models.mechanisms import STANDARD_NORMAL, Mechanism, Network, Values
@@ -106,8 +107,8 @@ class Copula:
     def __init__(self, parents: Parents, fitter: Fitter) -> None:
         self._parents, self._fitter, self._sample = parents, fitter, fitter.sample
         self._observed = [_Observed(n, fitter.mechanism(n, parents[n])) for n in parents]
-        self._regressions: dict[tuple[Score, str], Score] = {}
-        self._columns: dict[Score, Tensor] = {}
+        self._column = cache(lambda term: term(fitter.sample.values))
+        self._as_parents_see = cache(self._regression)
 
     @working_precision()
     def given(self, correlation: np.ndarray) -> tuple[dict[str, Mechanism], float]:
@@ -148,21 +149,15 @@ class Copula:
         gaps = unrevealed * (score - unrevealed * score.square().mean() / variance**0.5)
         return float(gaps.mean() ** 2 / gaps.var() * len(gaps))
 
-    def _as_parents_see(self, term: Score, node: str) -> Score | None:
-        parents = self._parents[node]
-        if parents.issuperset(term.parents):
+    def _regression(self, term: Score, node: str) -> Score | None:
+        """Return what the node's parents tell of ``term``."""
+        if (parents := self._parents[node]).issuperset(term.parents):
             return term
-        if parents and (term, node) not in self._regressions:
-            columns, y = self._sample.columns, self._column(term)
-            task = Task(columns[node], [columns[name] for name in sorted(parents)], 0)
-            deep = not self._fitter.only_linear
-            self._regressions[term, node] = _Regressed(task.regress(self._sample, y, deep, deep))
-        return self._regressions.get((term, node))
-
-    def _column(self, term: Score) -> Tensor:
-        if term not in self._columns:
-            self._columns[term] = term(self._sample.values)
-        return self._columns[term]
+        if not parents:
+            return None
+        columns, deep = self._sample.columns, not self._fitter.only_linear
+        task = Task(columns[node], [columns[name] for name in sorted(parents)], 0)
+        return _Regressed(task.regress(self._sample, self._column(term), deep, deep))
 
     def _total(self, mix: Mix) -> Tensor:
         zeros = torch.zeros(len(self._sample))

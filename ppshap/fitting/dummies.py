@@ -16,8 +16,8 @@ from scipy.special import gammaln
 
 from ppshap.errors import listing
 from ppshap.fitting.sample import Sample
+from ppshap.graphs.acyclic import Parents, as_dag
 from ppshap.graphs.chain import ChainGraph
-from ppshap.graphs.equivalence import Parents, as_dag
 from ppshap.models.chain import ChainModel
 from ppshap.models.columns import Column, OneHot
 from ppshap.models.mechanisms import Equation
@@ -158,9 +158,7 @@ def _adjacent(graph: Parents, a: str, b: str) -> bool:
     return a in graph[b] or b in graph[a]
 
 
-def check_held_together(
-    model: StructuralModel | ChainModel, groups: Sequence[Sequence[str]]
-) -> None:
+def check_held_together(model: StructuralModel | ChainModel, groups: list[list[str]]) -> None:
     """Raise if a dummy would be held while one that is drawn before it may be hot."""
     for held in groups:
         for name in held:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from copy import replace
 from functools import cached_property, partial
-from typing import Any, cast
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -15,8 +15,8 @@ from ppshap.fitting.learners import Learner, Task
 from ppshap.fitting.sample import Sample, redundant_parent
 from ppshap.fitting.selection import select
 from ppshap.fitting.training import inputs_of
+from ppshap.graphs.acyclic import Parents
 from ppshap.graphs.chain import ChainGraph
-from ppshap.graphs.equivalence import Parents
 from ppshap.models.chain import ChainModel, Component
 from ppshap.models.columns import OneHot
 from ppshap.models.distributions import Numbered, score_range
@@ -42,7 +42,7 @@ class Fitter:
     """
 
     def __init__(
-        self, sample: Sample, only_linear: bool, regressors: Mapping[str, Any], seed: int
+        self, sample: Sample, only_linear: bool, regressors: Mapping[str, object], seed: int
     ) -> None:
         self.only_linear, self.regressors, self._seed = only_linear, regressors, seed
         self.sample, self._samples = sample, {0: sample}
@@ -62,8 +62,7 @@ class Fitter:
 
     def mechanism(self, node: str, parents: frozenset[str], resample: int = 0) -> Mechanism:
         if (key := (node, parents, resample)) not in self._mechanisms:
-            one_hot = self.sample.columns[node].one_hot
-            fit = partial(self._dummy, one_hot) if one_hot else self._learned
+            fit = self._dummy if self.sample.columns[node].one_hot else self._learned
             self._mechanisms[key] = fit(node, self.sample.distinct(parents), resample)
         return self._mechanisms[key]
 
@@ -75,9 +74,8 @@ class Fitter:
             mechanism = learner(self._sample(resample))
         return replace(mechanism, score=score) if isinstance(mechanism, Learned) else mechanism
 
-    def _dummy(
-        self, one_hot: OneHot, node: str, parents: frozenset[str], resample: int
-    ) -> Mechanism:
+    def _dummy(self, node: str, parents: frozenset[str], resample: int) -> Mechanism:
+        one_hot = cast(OneHot, self.sample.columns[node].one_hot)
         others = {name: level for level, name in enumerate(one_hot.names) if name in parents}
         causes = parents.difference(others)
         if self.only_linear and not causes:
@@ -120,9 +118,8 @@ class Fitter:
             fitted = {node: self.mechanism(node, earlier, resample) for node in members}
             with working_precision():
                 ordered = _with_ordered_levels(fitted, sample)
-                components.append(
-                    Component(ordered, self._correlation(ordered, sample), confounded)
-                )
+                correlation = self._correlation(ordered, sample)
+            components.append(Component(ordered, correlation, confounded))
             earlier = earlier.union(members)
         return components
 
@@ -146,9 +143,7 @@ class Fitter:
         return torch.stack(history[1:][-_EM_AVERAGED:]).mean(0)
 
 
-def _with_ordered_levels(
-    mechanisms: Mapping[str, Mechanism], sample: Sample
-) -> dict[str, Mechanism]:
+def _with_ordered_levels(mechanisms: dict[str, Mechanism], sample: Sample) -> dict[str, Mechanism]:
     """Order each category's levels by how the other members vary with them.
 
     A copula gives a member one score, so the alphabet would otherwise decide what it can express.
@@ -158,11 +153,8 @@ def _with_ordered_levels(
         d, value = mechanisms[node].distribution(sample.values), sample.values[node]
         if sample.columns[node].kind == "categorical":
             return sample.columns[node].inputs(value, curved=False) - cast(Numbered, d).probs
-        return (
-            torch.stack(score_range(d, value), 1)
-            .clamp(-_MAX_SCORE, _MAX_SCORE)
-            .mean(1, keepdim=True)
-        )
+        ends = torch.stack(score_range(d, value), 1).clamp(-_MAX_SCORE, _MAX_SCORE)
+        return ends.mean(1, keepdim=True)
 
     ordered = dict(mechanisms)
     for node, fitted in mechanisms.items():

@@ -17,8 +17,7 @@ from torch import Tensor
 from ppshap.distributions.gaussian import truncated_normal
 from ppshap.fitting.correlated import CorrelatedSystem, Solution, shared_noise
 from ppshap.fitting.sample import Moments, Sample
-from ppshap.graphs.acyclic import with_ancestors
-from ppshap.graphs.equivalence import Parents, as_dag
+from ppshap.graphs.acyclic import Parents, as_dag, with_ancestors
 from ppshap.graphs.identification import tied_to_effect
 from ppshap.graphs.projection import Projection
 from ppshap.models.confounded import Confounded, RowScore, residual
@@ -98,9 +97,7 @@ class LatentFit:
         parents = {node: self.sample.distinct(graph.parents(node)) for node in order}
         return CorrelatedSystem(parents, self.moments or self.sample.moments)
 
-    def linear_mechanisms(
-        self, system: CorrelatedSystem, solution: Solution
-    ) -> dict[str, Mechanism]:
+    def solved(self, system: CorrelatedSystem, solution: Solution) -> dict[str, Mechanism]:
         """Return the equations. A two-valued node keeps its mechanism, and shares its residual."""
         two_valued, values = self._two_valued(system.nodes), self.sample.values
         equations = system.equations(solution, two_valued)
@@ -132,7 +129,7 @@ class LatentFit:
                 mechanisms[district[0]] = self._mechanism(district[0], blankets[district[0]])
             elif system := self.linear_system(graph, district):
                 solution = system.best(list(graph.confounded.edges(district)))
-                mechanisms |= self.linear_mechanisms(system, solution)
+                mechanisms |= self.solved(system, solution)
             elif found := tied_to_effect(graph.within(district), features):
                 raise ValueError(
                     f"{found.feature!r} is tied to its own effect by {found.path}. The data do "

@@ -4,21 +4,25 @@ import random
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import product
+from typing import cast
 
 import networkx as nx
 import numpy as np
 import pandas as pd
 
-from ppshap.errors import check_known, check_names, listing
+from ppshap.errors import check_among, check_names, listing
 from ppshap.fitting.fitter import Fitter
+from ppshap.graphs.acyclic import Parents, parents_in
 from ppshap.graphs.chain import ChainGraph
-from ppshap.graphs.equivalence import EquivalenceClass, Parents, parents_in
+from ppshap.graphs.equivalence import EquivalenceClass
 from ppshap.graphs.knowledge import Knowledge
 from ppshap.graphs.pattern import Pattern, causal_learn_graph
 from ppshap.models.candidates import LazyCandidate
-from ppshap.weights import Weights, by_name, probabilities
+from ppshap.weights import Weights, by_name, by_position, probabilities
 
 Hypothesis = Parents | ChainGraph | EquivalenceClass
+_Member = tuple[Hashable, Parents | ChainGraph, int, float]  # name, graph, resample and chance
 
 
 @dataclass(frozen=True)
@@ -33,17 +37,15 @@ class Hypotheses:
     def read(
         cls, graphs: object, table: pd.DataFrame, weights: Weights, hidden: Iterable[Hashable]
     ) -> Hypotheses:
-        named: dict[Hashable, object] = {None: graphs}
-        if isinstance(graphs, list | tuple | Mapping) and causal_learn_graph(graphs) is None:
-            named = dict(graphs) if isinstance(graphs, Mapping) else dict(enumerate(graphs))
+        several = isinstance(graphs, list | tuple | Mapping) and causal_learn_graph(graphs) is None
+        named = by_position(cast(Iterable[object], graphs)) if several else {None: graphs}
         if not named:
             raise ValueError("There must be at least one graph.")
         read = {name: _read_hypothesis(graph, table) for name, graph in named.items()}
         hypotheses = {name: hypothesis for name, (hypothesis, _) in read.items()}
         declared = check_names(hidden, "hidden")
         nodes = dict.fromkeys(node for graph in hypotheses.values() for node in _nodes_of(graph))
-        for name in declared:
-            check_known(name, nodes, "hidden node", "in the graph")
+        check_among(declared, nodes, "hidden node", "in the graph")
         marked = set().union(*(latent for _, latent in read.values()))
         columns = set(map(str, table.columns)).difference(declared)
         for hypothesis, latent in read.values():
@@ -51,9 +53,7 @@ class Hypotheses:
             if mixed := listing(sorted(columns & members & marked.difference(latent))):
                 raise ValueError(f"{mixed} is latent in some graphs and measured in others.")
             if isinstance(hypothesis, ChainGraph) and marked.union(declared) & members:
-                raise ValueError(
-                    "A ChainGraph has no hidden nodes. Mark a component as confounded."
-                )
+                raise ValueError("A ChainGraph has no hidden nodes. Mark a component confounded.")
         chances = probabilities(by_name(weights, graphs), list(hypotheses), "graph")
         return cls(hypotheses, chances, marked.union(declared))
 
@@ -62,16 +62,12 @@ class Hypotheses:
         return None in self.named and not isinstance(self.named[None], EquivalenceClass)
 
     @property
-    def _sizes(self) -> list[int]:
-        return [h.size if isinstance(h, EquivalenceClass) else 1 for h in self.named.values()]
-
-    @property
     def size(self) -> int:
-        return sum(self._sizes)
+        return sum(map(_size_of, self.named.values()))
 
     @property
     def concentration(self) -> float:
-        return sum(c**2 * (1 / size) for c, size in zip(self.chances, self._sizes, strict=True))
+        return float(self.chances**2 @ [1 / _size_of(given) for given in self.named.values()])
 
     @cached_property
     def nodes(self) -> list[str]:
@@ -95,13 +91,15 @@ class Hypotheses:
             return set()
         return {n for n in self.leaves if all(self.hidden.isdisjoint(g.get(n, ())) for g in dags)}
 
-    def members(self) -> Iterator[tuple[tuple[Hashable, ...], Parents | ChainGraph, float]]:
-        """Yield each graph with its label and its chance. A class shares its weight equally."""
-        parts = zip(self.named.items(), self._sizes, self.chances, strict=True)
-        for (name, given), size, chance in parts:
+    def members(self, bootstrap: int) -> Iterator[_Member]:
+        """Yield each model to fit. A class shares its weight equally."""
+        for (name, given), chance in zip(self.named.items(), self.chances, strict=True):
             graphs = given.parent_sets() if isinstance(given, EquivalenceClass) else [given]
-            for member, graph in enumerate(graphs):
-                yield (name,) * (name is not None) + (member,) * (size > 1), graph, chance / size
+            size, resamples = _size_of(given), range(1, bootstrap + 1) or [0]
+            for (member, graph), resample in product(enumerate(graphs), resamples):
+                parts = name, member if size > 1 else None, resample - 1 if resample else None
+                label = tuple(part for part in parts if part is not None)
+                yield label[0] if len(label) == 1 else label or 0, graph, resample, chance / size
 
     def stream(
         self, fitter: Fitter, bootstrap: int, seed: int, target: str | None
@@ -119,18 +117,12 @@ class Hypotheses:
                 dag = fitter.dummies.joined(graph)  # what is upstream depends on these edges too
                 yield (_upstream(dag, target), resample), dag, partial(fitter.model, dag, resample)
 
-    @staticmethod
-    def name(label: tuple[Hashable, ...]) -> Hashable:
-        return label[0] if len(label) == 1 else label or 0
-
 
 def _read_hypothesis(graph: object, table: pd.DataFrame) -> tuple[Hypothesis, list[str]]:
     """Return the hypothesis, and the nodes that it marks as latent."""
     numbered = [f"X{i + 1}" for i in range(table.shape[1])]
     if isinstance(graph, EquivalenceClass) and graph.nodes == numbered and "X1" not in table:
-        raise ValueError(
-            "The class has numbered nodes. Run causal-learn with node_names=list(table)."
-        )
+        raise ValueError("The class has numbered nodes. Give causal-learn node_names=list(table).")
     if isinstance(graph, ChainGraph | EquivalenceClass):
         return graph, getattr(graph, "latent", [])
     if isinstance(graph, str) or hasattr(graph, "read_text"):
@@ -150,6 +142,10 @@ def _read_hypothesis(graph: object, table: pd.DataFrame) -> tuple[Hypothesis, li
         return EquivalenceClass(pattern, Knowledge()), list(pattern.latent)
     dag = pattern.with_hidden_causes()
     return parents_in(dag), [node for node, latent in dag.nodes("latent") if latent]
+
+
+def _size_of(hypothesis: Hypothesis) -> int:
+    return hypothesis.size if isinstance(hypothesis, EquivalenceClass) else 1
 
 
 def _nodes_of(hypothesis: Hypothesis) -> list[str]:

@@ -4,31 +4,25 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
-from torch.nn import functional
+from torch.nn.functional import cross_entropy, mse_loss, softplus
 from torch.special import ndtr, ndtri
 
 from ppshap.distributions.gaussian import truncated_normal
+from ppshap.fitting import training
 from ppshap.fitting.sample import Sample
-from ppshap.fitting.training import (
-    Loss,
-    Training,
-    deepened,
-    inputs_of,
-    least_squares,
-    with_log_scale,
-)
+from ppshap.fitting.training import Loss, Training, deepened, inputs_of, least_squares
 from ppshap.models.columns import Column
 from ppshap.models.distributions import Curve, Numbered, Shape, Shaped
 from ppshap.models.mechanisms import Family, Fitted, Learned, Network, Regressor, as_frame
 from ppshap.noise import seeded_generator
 
 Learner = Callable[[Sample], Fitted]
+_Range = tuple[float, float]
 
 _FOLDS = 5  # for the errors of the user's regressor
 _EM_STEPS, _MIN_SCORE_STD = 12, 0.01  # without some noise, tied rows would keep their first scores
@@ -37,7 +31,9 @@ _MAX_KNOTS, _GRID = 49, 4096  # for noise's quantiles, and for its mean
 _MIN_RATE, _OVERDISPERSED = 0.1, 0.02  # variance this much above Poisson's is worth a parameter
 # Mean |z| is 0.71 for Laplace noise and 0.80 for Gaussian; it takes many rows to tell them apart.
 _LAPLACE_ROWS, _LAPLACE_SIZE, _SYMMETRIC = 1000, 0.74, 0.03
-_TINY = 1e-9  # keeps a scale or a mean positive
+_TINY, _UNDERFLOW = 1e-9, 1e-300  # keep a scale or a mean positive, and a divisor
+_SOFTNESS, _LEAST_ERROR = 0.05, 1e-4  # shares of a variance, which keep the two losses smooth at 0
+_RISE = 1e-6  # of a scale, for each standard deviation: quantiles must rise even through ties
 
 
 @dataclass(frozen=True)
@@ -63,14 +59,12 @@ class Task:
         mean = self.regress(sample, y, curved=deep, deep=deep)
         residuals = y - mean(sample.values)[..., 0]
         if normal:
-            family = partial(_normal, std=float(residuals.std().clamp(min=_TINY * self.node.scale)))
-            return Learned(mean, family, self._named(deep, "Gaussian noise"))
-        both = deep and with_log_scale(mean, inputs_of(sample, self.parents, True), residuals)
-        if both:
+            std = float(residuals.std().clamp(min=_TINY * self.node.scale))
+            return Learned(mean, partial(_normal, std=std), self._named(deep, "Gaussian noise"))
+        if deep and (both := training.with_log_scale(mean, sample, residuals)):
             logs = both(sample.values)[:, 1]
-            scaled = residuals / logs.exp()
-            form = self._form(scaled - scaled.mean(), None)
-            family = partial(_spreading, form=form, least=float(logs.min()), most=float(logs.max()))
+            scaled, limits = residuals / logs.exp(), (float(logs.min()), float(logs.max()))
+            family = self._shaped(scaled - scaled.mean(), None, limits)
             return Learned(both, family, self._named(deep, "noise of varying spread"))
         return Learned(mean, self._shaped(residuals, None), self._named(deep, "empirical noise"))
 
@@ -108,9 +102,7 @@ class Task:
 
         network = self._train(sample, torch.zeros(1), loss, deep)
         rate = link(network(sample.values)).expand_as(y)
-        excess = float(
-            (((y - rate).square() - rate) / rate.clamp(min=_MIN_RATE)).sum() / rate.sum()
-        )
+        excess = float((((y - rate).square() - rate) / rate.clamp(_MIN_RATE)).sum() / rate.sum())
         size = 1 / excess if excess * float(y.mean()) > _OVERDISPERSED else None
         name = self._named(deep, "negative binomial" if size else "Poisson")
         return Learned(network, partial(_count, link=link, size=size), "log-" * log_link + name)
@@ -121,19 +113,17 @@ class Task:
         prior = (torch.bincount(codes, minlength=len(levels)) + 0.5).log().double()
         # Half a row for every class keeps one that is absent from being impossible.
         share = min(1.0, 0.5 * len(levels) / len(y))
-        loss = partial(
-            functional.cross_entropy, target=codes, reduction="sum", label_smoothing=share
-        )
+        loss = partial(cross_entropy, target=codes, reduction="sum", label_smoothing=share)
         network = self._train(sample, prior, loss, deep)
         return Learned(network, class_family(self.node), self._named(deep, "logistic"))
 
-    def given(self, estimator: Any, sample: Sample) -> Fitted:
+    def given(self, regressor: object, sample: Sample) -> Fitted:
         """The user's regressor, with noise from its errors on rows that it did not see."""
         from sklearn.base import clone
         from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
         x = as_frame(self.parents, [sample.values[parent.name].numpy() for parent in self.parents])
-        y, estimator = sample.values[self.node.name], clone(estimator)
+        y, estimator = sample.values[self.node.name], clone(regressor)
         seeds = [k for k, v in estimator.get_params().items() if v is None]
         estimator.set_params(**{key: self.seed for key in seeds if key.endswith("random_state")})
         # The copies of a row in a bootstrap resample stay together, or they would leak.
@@ -149,7 +139,11 @@ class Task:
         )
 
     def regress(self, sample: Sample, y: Tensor, curved: bool, deep: bool) -> Network:
-        inputs, centre, scale = inputs_of(sample, self.parents, curved), y.mean(), y.std() + 1e-300
+        inputs, centre, scale = (
+            inputs_of(sample, self.parents, curved),
+            y.mean(),
+            y.std() + _UNDERFLOW,
+        )
         scores = (y - centre) / scale
         network = least_squares(self.parents, curved, inputs, scores)
         if deep:
@@ -171,14 +165,12 @@ class Task:
         start = deepened(start, self._generator()) if deep else start
         return Training(start, inputs, loss).descend(self.steps)
 
-    def _shaped(self, residuals: Tensor, link: Curve | None) -> Family:
-        return partial(_shaped, form=self._form(residuals, link))
-
-    def _form(self, residuals: Tensor, link: Curve | None) -> Shape:
+    def _shaped(self, residuals: Tensor, link: Curve | None, logs: _Range | None = None) -> Family:
         noise = _quantiles(residuals, 1.0 if link else self.node.scale)
         grid = ndtri((torch.arange(_GRID).double() + 0.5) / _GRID)
         noise = Curve(noise.x, noise.y - noise(grid).mean() + residuals.mean())
-        return Shape(noise, link, self.node.low, self.node.high, self.node.is_whole)
+        form = Shape(noise, link, self.node.low, self.node.high, self.node.is_whole)
+        return partial(_shaped, form=form, logs=logs)
 
     def _named(self, deep: bool, family: str) -> str:
         return f"{'network' if deep else 'linear'}, {family}" if self.parents else family
@@ -194,9 +186,9 @@ def _error_loss(y: Tensor, residuals: Tensor) -> Loss:
     """
     target, z = y.float(), (residuals - residuals.mean()) / residuals.std()
     if len(y) > _LAPLACE_ROWS and z.abs().mean() < _LAPLACE_SIZE and z.median().abs() < _SYMMETRIC:
-        softness = float(0.05 * residuals.var())
+        softness = float(_SOFTNESS * residuals.var())
         return lambda out: len(y) * ((out[:, 0] - target).square() + softness).sqrt().mean().log()
-    return lambda out: len(y) / 2 * (functional.mse_loss(out[:, 0], target) + 1e-4).log()
+    return lambda out: len(y) / 2 * (mse_loss(out[:, 0], target) + _LEAST_ERROR).log()
 
 
 def _quantiles(values: Tensor, scale: float, fineness: int = 1) -> Curve:
@@ -207,7 +199,7 @@ def _quantiles(values: Tensor, scale: float, fineness: int = 1) -> Curve:
     ranks = (ndtr(knots) * (len(values) + 1) - 1).clamp(0, len(values) - 1)
     ranked = values.sort().values
     quantiles = ranked[ranks.floor().long()].lerp(ranked[ranks.ceil().long()], ranks.frac())
-    return Curve(knots, quantiles + 1e-6 * scale * knots)  # strictly rising, even through ties
+    return Curve(knots, quantiles + _RISE * scale * knots)
 
 
 # Families are plain functions, so that fitted models can be pickled.
@@ -223,18 +215,15 @@ def _normal(outputs: Tensor, std: float) -> Distribution:
     return dist.Normal(outputs[..., 0], std)
 
 
-def _shaped(outputs: Tensor, form: Shape) -> Distribution:
-    return Shaped(outputs[..., 0], form)
-
-
-def _spreading(outputs: Tensor, form: Shape, least: float, most: float) -> Distribution:
-    return Shaped(outputs[..., 0], form, outputs[..., 1].clamp(least, most).exp())
+def _shaped(outputs: Tensor, form: Shape, logs: _Range | None) -> Distribution:
+    """With ``logs``, a second output is the log of the noise's spread, kept within them."""
+    return Shaped(outputs[..., 0], form, outputs[..., 1].clamp(*logs).exp() if logs else 1.0)
 
 
 def _rate(outputs: Tensor, mean: float, most: float | None) -> Tensor:
     """Return a count's mean: linear until it nears zero, or else exponential up to a limit."""
     if most is None:
-        return mean * functional.softplus(1 + outputs[..., 0], beta=20).clamp(min=1e-12)
+        return mean * softplus(1 + outputs[..., 0], beta=20).clamp(min=1e-12)
     # Beyond the data a log link would explode, so it stops at ten times their largest count.
     return mean * outputs[..., 0].clamp(-30, math.log(10 * (most + 1) / mean)).exp()
 

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, special
 
-from ppshap.errors import ConvergenceError, check_known, listing
+from ppshap.errors import ConvergenceError, check_among, listing
 from ppshap.fitting.copula import Copula
 from ppshap.fitting.correlated import CorrelatedSystem
 from ppshap.fitting.fitter import Fitter
 from ppshap.fitting.hidden import LatentFit
 from ppshap.fitting.training import inputs_of
-from ppshap.graphs.equivalence import Parents
+from ppshap.graphs.acyclic import Parents
 from ppshap.graphs.pattern import Edge, hidden_cause
 from ppshap.graphs.projection import Projection
 from ppshap.models.linear import LinearSEM
@@ -46,14 +46,12 @@ class Scenarios:
         for pair in pairs:
             graph |= {hidden_cause(*pair): frozenset()}
             graph |= {node: graph[node] | {hidden_cause(*pair)} for node in pair}
-        graph = fitter.dummies.joined(graph)
-        self._fit = LatentFit(
-            graph, fitter.sample, fitter.mechanism, fitter.only_linear, assumed=pairs
-        )
+        graph, sample = fitter.dummies.joined(graph), fitter.sample
+        self._fit = LatentFit(graph, sample, fitter.mechanism, fitter.only_linear, assumed=pairs)
         self._pairs, self._fitter, self._graph = pairs, fitter, self._fit.projection
         joined = set().union(*(self._graph.district(node) for pair in pairs for node in pair))
         parents = {n: self._graph.parents(n) for n in self._graph.order if n in joined}
-        system = self._fit.linear_system(Projection.of(graph, fitter.sample.columns), joined)
+        system = self._fit.linear_system(Projection.of(graph, sample.columns), joined)
         swept = nx.Graph(pairs)
         swept.add_nodes_from(parents)
         self._pattern = nx.to_numpy_array(swept, system.nodes if system else list(parents))
@@ -70,7 +68,7 @@ class Scenarios:
                 'Add that to between, or use mechanisms="linear", which can estimate it unless '
                 "a node with classes is confounded with its causes."
             )
-        elif unordered := [n for n in parents if fitter.sample.columns[n].output_shape]:
+        elif unordered := [n for n in parents if sample.columns[n].output_shape]:
             raise ValueError(
                 f"{listing(unordered)} has several classes in no order, so its noise has no one "
                 "correlation. Give it two classes, or numbers."
@@ -100,9 +98,7 @@ class Scenarios:
             return self._spread(_SWEEP)
         asked, (low, high) = np.array(correlations, np.float64, ndmin=1), self.limits
         if asked.ndim > 1 or not 0 < len(set(asked.tolist())) == len(asked) <= MAX_SCENARIOS:
-            raise ValueError(
-                f"correlations must be a list of 1 to {MAX_SCENARIOS} distinct numbers."
-            )
+            raise ValueError(f"correlations must list 1 to {MAX_SCENARIOS} distinct numbers.")
         if len(bad := asked[~((asked > low + _MARGIN) & (asked < high - _MARGIN))]):
             raise ValueError(
                 f"correlations has {bad[0]:g}, but these pairs can share only those strictly "
@@ -124,7 +120,7 @@ class Scenarios:
             return self._family.given(identity + (correlation or _NEAR_ZERO) * self._pattern)
         solution = self._family.best(self._free, identity + correlation * self._pattern)
         misfit = -2 * len(self._fitter.sample) * solution.log_likelihood
-        return self._fit.linear_mechanisms(self._family, solution), misfit
+        return self._fit.solved(self._family, solution), misfit
 
     def yardsticks(self) -> pd.Series:
         """Return the correlation that each measured common cause would leave, were it hidden."""
@@ -160,9 +156,7 @@ def read_pairs(between: object, nodes: list[str]) -> list[Edge]:
     listed = list(between) if isinstance(between, list | tuple | set) else []
     pairs = listed if any(isinstance(item, list | tuple | set) for item in listed) else [listed]
     if not all(isinstance(p, list | tuple | set) and len(set(p)) == len(p) == 2 for p in pairs):
-        raise TypeError(
-            f'between must be two nodes, ("x", "y"), or a list of such, not {between!r}.'
-        )
-    for name in (str(name) for pair in pairs for name in pair):
-        check_known(name, nodes, "node in between,", "a measured node of the graph")
+        raise TypeError(f"between must be two nodes, or a list of such pairs, not {between!r}.")
+    names = (str(name) for pair in pairs for name in pair)
+    check_among(names, nodes, "node in between,", "a measured node of the graph")
     return list({frozenset((str(a), str(b))): (str(a), str(b)) for a, b in pairs}.values())

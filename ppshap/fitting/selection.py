@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
@@ -35,22 +35,19 @@ class _Trial(NamedTuple):
     errors: Tensor
 
 
-class _Folds:
-    """Cross-validation of one task, which fits each kind to each fold at most once."""
+def _cross_validation(task: Task, sample: Sample) -> Callable[[_Kind, int], _Trial]:
+    """Return the trial of a kind on so many folds. Each kind is fitted to a fold at most once."""
+    parts = torch.randperm(len(sample), generator=seeded_generator(task.seed)).tensor_split(_FOLDS)
 
-    def __init__(self, task: Task, sample: Sample) -> None:
-        self._task, self._sample = task, sample
-        order = torch.randperm(len(sample), generator=seeded_generator(task.seed))
-        self.rows = order.tensor_split(_FOLDS)
-        self._trials: dict[_Kind, list[_Trial]] = {}
+    @cache
+    def on_fold(kind: _Kind, fold: int) -> _Trial:
+        others = torch.cat([*parts[:fold], *parts[fold + 1 :]])
+        return _trial(task, kind(task, sample.take(others)), sample.take(parts[fold]))
 
-    def trial(self, kind: _Kind, folds: int) -> _Trial:
-        trials = self._trials.setdefault(kind, [])
-        for fold in range(len(trials), folds):
-            others = torch.cat([rows for i, rows in enumerate(self.rows) if i != fold])
-            mechanism = kind(self._task, self._sample.take(others))
-            trials.append(_trial(self._task, mechanism, self._sample.take(self.rows[fold])))
-        return _Trial(*map(torch.cat, zip(*trials[:folds], strict=True)))
+    def trial(kind: _Kind, folds: int) -> _Trial:
+        return _Trial(*map(torch.cat, zip(*(on_fold(kind, i) for i in range(folds)), strict=True)))
+
+    return trial
 
 
 def select(task: Task, sample: Sample, only_linear: bool) -> tuple[Learner, float | None]:
@@ -58,20 +55,20 @@ def select(task: Task, sample: Sample, only_linear: bool) -> tuple[Learner, floa
     simple, deep = _candidates(task, sample, only_linear)
     if len(sample) < MIN_ROWS:
         return partial(simple[0], task), None
-    folds = _Folds(replace(task, steps=_TRIAL_STEPS), sample)
+    trial = _cross_validation(replace(task, steps=_TRIAL_STEPS), sample)
     # Networks are slow to fit, so they are judged on no more folds than it takes.
-    few = min(_FOLDS, -(-_ENOUGH_HELD_OUT // len(folds.rows[0])))
+    few = min(_FOLDS, math.ceil(_ENOUGH_HELD_OUT / math.ceil(len(sample) / _FOLDS)))
     best, count = simple[0], _FOLDS
     for kind in [*simple[1:], *deep]:
         both = few if kind in deep else _FOLDS
-        if _clearly_better(folds.trial(kind, both).losses, folds.trial(best, both).losses):
+        if _clearly_better(trial(kind, both).losses, trial(best, both).losses):
             best, count = kind, both
     if not task.parents:
         return partial(best, task), None
     alone = replace(task, parents=[])
     simplest = _candidates(alone, sample, only_linear)[0][0]
-    baseline = _Folds(alone, sample).trial(simplest, count).errors.mean()
-    score = float(1 - folds.trial(best, count).errors.mean() / baseline) if baseline else None
+    baseline = _cross_validation(alone, sample)(simplest, count).errors.mean()
+    score = float(1 - trial(best, count).errors.mean() / baseline) if baseline else None
     return partial(best, task), score
 
 

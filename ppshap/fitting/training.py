@@ -26,6 +26,10 @@ _LINEAR_PRECISION = 0.01  # the linear part need only stay finite
 _MAX_PRECISION, _ROWS_PER_PRECISION = 10.0, 800
 _SCALE_RIDGE, _SCALE_STEPS = 10, 20  # for the noise's spread
 _MAX_PULL, _STEP_SHARE = 20, 0.7  # so that an outlier cannot make scoring diverge
+_TRIES, _DIAGONAL_SHARE = (
+    8,
+    1e-5,
+)  # at more damping; and the share that outweighs float32's rounding
 
 
 def inputs_of(sample: Sample, parents: Sequence[Column], curved: bool) -> Tensor:
@@ -53,8 +57,9 @@ def deepened(network: Network, generator: torch.Generator) -> Network:
     return replace(network, layers=layers)
 
 
-def with_log_scale(network: Network, inputs: Tensor, residuals: Tensor) -> Network | None:
+def with_log_scale(network: Network, sample: Sample, residuals: Tensor) -> Network | None:
     """Add an output for the log of the noise's spread, if that clearly varies with the inputs."""
+    inputs = inputs_of(sample, network.parents, network.curved)
     units = torch.cat([inputs, network.hidden(inputs)], 1)
     centre, scale = units.mean(0), units.std(0) + 1e-9
     features = torch.cat([(units - centre) / scale, units.new_ones(len(units), 1)], 1)
@@ -111,9 +116,8 @@ class Training:
         for _ in range(steps // _STEP_WORTH):
             value, gradient = self._value_and_gradient(flat)
             curvature = self._curvature(flat.float(), y.float(), generator)
-            for _ in range(8):
-                # The share of the diagonal outweighs float32's rounding.
-                damped = curvature + (damping + 1e-5 * curvature.diag()).diag()
+            for _ in range(_TRIES):
+                damped = curvature + (damping + _DIAGONAL_SHARE * curvature.diag()).diag()
                 moved = flat - torch.linalg.solve(damped, gradient)
                 if self._value(moved.float()) < value:
                     flat, damping = moved, damping / 3

@@ -1,8 +1,20 @@
-"""The order in which causes precede effects."""
+"""DAGs as each node's parents, and the order in which causes precede effects."""
 
 from collections.abc import Iterable
 
 import networkx as nx
+
+Parents = dict[str, frozenset[str]]
+
+
+def as_dag(parents: Parents) -> nx.DiGraph:
+    graph = nx.empty_graph(parents, nx.DiGraph)
+    graph.add_edges_from((cause, node) for node in parents for cause in sorted(parents[node]))
+    return graph
+
+
+def parents_in(dag: nx.DiGraph) -> Parents:
+    return {node: frozenset(dag.pred[node]) for node in dag}
 
 
 def causal_order(graph: nx.DiGraph) -> list[str]:

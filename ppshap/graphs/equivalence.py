@@ -17,6 +17,7 @@ import cliquepicking
 import networkx as nx
 
 from ppshap.errors import listing
+from ppshap.graphs.acyclic import Parents, as_dag
 from ppshap.graphs.knowledge import Knowledge
 from ppshap.graphs.pattern import Edge, Pattern, shown
 
@@ -24,7 +25,6 @@ MAX_PARTS = 20_000
 MAX_SAMPLED = 2_000_000  # nodes, in all the graphs of one sample
 _SMALL_CLIQUE = 6  # a larger one is shuffled, since the recursion would visit all its subsets
 
-Parents = dict[str, frozenset[str]]
 _Part = frozenset[str]
 
 
@@ -46,10 +46,9 @@ class EquivalenceClass:
         knowledge.check_in(pattern.nodes)
         dag = _extension(pattern)
         self.nodes, self.latent = list(pattern.nodes), list(pattern.latent)
-        self._fixed = _compelled(dag)
-        self._fixed_parents = {
-            node: frozenset(p for p in dag.pred[node] if (p, node) in self._fixed) for node in dag
-        }
+        compelled = _compelled(dag)
+        self._fixed_parents = {node: compelled[node] for node in dag}
+        self._fixed = {(a, b): None for b in compelled for a in sorted(compelled[b])}
         self._free = nx.Graph(edge for edge in dag.edges if edge not in self._fixed)
         # A DAG stands for its whole class, but the arrows of a partly directed graph all stay.
         kept = pattern.edges["directed"] if pattern.edges["undirected"] else {}
@@ -57,18 +56,13 @@ class EquivalenceClass:
         self._banned = {(a, b) for a, b in arcs if (b, a) in kept or not knowledge.allows(a, b)}
         self._counts: dict[_Part, int] = {}
         self._choices: dict[_Part, tuple[list[_Choice], list[int]]] = {}
-        self._parts = self._split(self._free)
+        self._parts = _connected_parts(self._free)
 
         adjacent = dag.to_undirected(as_view=True).has_edge
-        if missing := [edge for edge in knowledge.required if not adjacent(*edge)]:
-            raise ValueError(
-                f"The required {listing(shown(missing, 'directed'))} is not in the graph."
-            )
-        if clashes := [edge for edge in self._fixed if not knowledge.allows(*edge)]:
-            raise ValueError(
-                f"The knowledge rules out {listing(shown(clashes, 'directed'))}, which every "
-                "graph in the class has."
-            )
+        if missing := shown((e for e in knowledge.required if not adjacent(*e)), "directed"):
+            raise ValueError(f"The required {listing(missing)} is not in the graph.")
+        if bad := listing(shown((e for e in self._fixed if not knowledge.allows(*e)), "directed")):
+            raise ValueError(f"The knowledge rules out {bad}, which every graph in the class has.")
         for part in self._parts:
             if not self._count(part):
                 banned = shown(sorted(e for e in self._banned if part.issuperset(e)), "directed")
@@ -124,9 +118,6 @@ class EquivalenceClass:
         fixed = self._fixed_parents
         return fixed | {node: fixed[node].union(causes) for node, causes in added.items()}
 
-    def _split(self, graph: nx.Graph) -> list[_Part]:
-        return sorted((frozenset(c) for c in nx.connected_components(graph) if len(c) > 1), key=min)
-
     def _count(self, part: _Part) -> int:
         if part not in self._counts:
             if any(part.issuperset(edge) for edge in self._banned):
@@ -169,31 +160,23 @@ class EquivalenceClass:
                 open_ends[b].remove(a)
                 edges.append((a, b))
                 pending += [(b, c) for c in open_ends[b] - near[a]]
-        return _Choice(edges, self._split(nx.Graph(open_ends)))
+        return _Choice(edges, _connected_parts(nx.Graph(open_ends)))
 
 
-def as_dag(parents: Parents) -> nx.DiGraph:
-    graph = nx.empty_graph(parents, nx.DiGraph)
-    graph.add_edges_from((cause, node) for node in parents for cause in sorted(parents[node]))
-    return graph
+def _connected_parts(graph: nx.Graph) -> list[_Part]:
+    return sorted((frozenset(c) for c in nx.connected_components(graph) if len(c) > 1), key=min)
 
 
-def parents_in(dag: nx.DiGraph) -> Parents:
-    return {node: frozenset(dag.pred[node]) for node in dag}
-
-
-def _compelled(dag: nx.DiGraph) -> dict[Edge, None]:
+def _compelled(dag: nx.DiGraph) -> Parents:
     """Return the edges that all equivalent DAGs share (Chickering, 1995)."""
     position = {node: i for i, node in enumerate(nx.topological_sort(dag))}
-    compelled: dict[str, set[str]] = {}
+    compelled: Parents = {}
     for node in position:
-        parents = set(dag.pred[node])
-        compelled[node] = parents
-        if parents:
+        if parents := compelled.setdefault(node, frozenset(dag.pred[node])):
             last = max(parents, key=position.__getitem__)
             if compelled[last] <= parents <= {last, *dag.pred[last]}:
                 compelled[node] = compelled[last]
-    return {(cause, node): None for node in position for cause in sorted(compelled[node])}
+    return compelled
 
 
 def _extension(pattern: Pattern) -> nx.DiGraph:
@@ -215,19 +198,15 @@ def _extension(pattern: Pattern) -> nx.DiGraph:
         for node in pattern.nodes:  # keep only what the conflict needs
             if node in stuck:
                 stuck = _peel(pattern, stuck - {node})[1] or stuck
-        edges = [
-            text
-            for kind in ("directed", "undirected")
-            for text in shown(filter(stuck.issuperset, pattern.edges[kind]), kind)
-        ]
+        edges = shown(filter(stuck.issuperset, pattern.edges["directed"]), "directed")
+        edges += shown(filter(stuck.issuperset, pattern.edges["undirected"]), "undirected")
         raise ValueError(
             f"The graph is not a valid equivalence class: {listing(edges, most=20)} conflict, "
             "since every way to direct them makes a cycle or a new collider. Direct or remove one."
         )
     dag, position = pattern.directed_part(), {node: i for i, node in enumerate(order)}
-    dag.add_edges_from(
-        sorted(edge, key=position.__getitem__, reverse=True) for edge in pattern.edges["undirected"]
-    )
+    for edge in pattern.edges["undirected"]:
+        dag.add_edge(*sorted(edge, key=position.__getitem__, reverse=True))
     return dag
 
 

@@ -18,9 +18,7 @@ class Confounding(NamedTuple):
     path: str
 
 
-def find_hedge(
-    graph: Projection, held: Collection[str], goal: Collection[str]
-) -> Confounding | None:
+def find_hedge(graph: Projection, held: list[str], goal: Collection[str]) -> Confounding | None:
     """Return why P(goal | do(held)) is not identified, if it is not (Tian and Pearl's algorithm).
 
     What blocks a coalition also blocks one of its players alone (Witter et al., 2026), so it is

@@ -22,6 +22,7 @@ _PAIR_Z, _MAX_PAIRS = 5, 10  # a z-score that chance hardly reaches among all pa
 _NULL_EIGENVALUE, _NULL_NORM, _NULL_LOADING = 1e-12, 1e-9, 1e-4  # each is zero but for rounding
 
 Array = NDArray[np.float64]
+_Bases = dict[str, Array]  # functions of each column, ``(rows, functions)``
 
 
 def is_discrete(column: pd.Series) -> bool:
@@ -95,7 +96,7 @@ class Regression:
 class _Design:
     """One target, with the terms that each other column adds to its regression."""
 
-    def __init__(self, y: Array, curves: dict[str, Array], lines: dict[str, Array]) -> None:
+    def __init__(self, y: Array, curves: _Bases, lines: _Bases) -> None:
         self.pairs = _interacting_pairs(y, curves, lines)
         terms = {frozenset([name]): basis for name, basis in curves.items()}
         for a, b in self.pairs:
@@ -128,9 +129,8 @@ class _Design:
         for columns in (known.union(self._line[name]), self._columns(given | {name})):
             after, new_rank = self._residuals(columns)
             if (spare := self._rows - 1 - new_rank) < _MIN_FREEDOM:
-                raise ValueError(
-                    f"{self._rows} rows are too few to test {name!r} given {listing(given)}."
-                )
+                test = f"{name!r} given {listing(given)}"
+                raise ValueError(f"{self._rows} rows are too few to test {test}.")
             if (inputs := new_rank - rank) and outputs:
                 # Pillai's trace, which is the F-test when the target is one number.
                 trace, least = np.trace(whiten.T @ (before - after) @ whiten), min(inputs, outputs)
@@ -139,9 +139,7 @@ class _Design:
         return min(results)
 
 
-def _interacting_pairs(
-    y: Array, curves: dict[str, Array], lines: dict[str, Array]
-) -> list[tuple[str, str]]:
+def _interacting_pairs(y: Array, curves: _Bases, lines: _Bases) -> list[tuple[str, str]]:
     """Return the pairs whose product explains what the additive terms leave."""
     design, x = np.hstack(list(curves.values())), np.hstack(list(lines.values()))
     if design.shape[1] < len(y) / _ROWS_PER_TERM:
@@ -159,7 +157,7 @@ def _interacting_pairs(
     return list(dict.fromkeys((a, b) for _, a, b in found))[:_MAX_PAIRS]
 
 
-def _check_not_collinear(lines: dict[str, Array]) -> None:
+def _check_not_collinear(lines: _Bases) -> None:
     names, x = list(lines), np.hstack(list(lines.values()))
     scales, axes = np.linalg.eigh(x.T @ x)
     if len(x) > len(names) + 1 and scales[0] < _NULL_EIGENVALUE:

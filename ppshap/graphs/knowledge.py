@@ -1,8 +1,9 @@
 """What is known of a graph before the data."""
 
 from collections.abc import Collection, Hashable, Iterable
+from itertools import chain
 
-from ppshap.errors import check_known, check_unique
+from ppshap.errors import check_among, check_unique, wrong_type
 from ppshap.graphs.pattern import Edge
 
 
@@ -34,19 +35,17 @@ class Knowledge:
         return not backwards and (cause, effect) not in self._banned
 
     def check_in(self, nodes: Collection[str]) -> None:
-        for group in (*self.tiers, *self.required, *self.forbidden):
-            for node in group:
-                check_known(node, nodes, "node in the knowledge,", "in the graph")
+        named = chain(*self.tiers, *self.required, *self.forbidden)
+        check_among(named, nodes, "node in the knowledge,", "in the graph")
 
     def __repr__(self) -> str:
-        return (
-            f"Knowledge(tiers={self.tiers}, required={self.required}, forbidden={self.forbidden})"
-        )
+        edges = f"required={self.required}, forbidden={self.forbidden}"
+        return f"Knowledge(tiers={self.tiers}, {edges})"
 
 
 def check_knowledge(knowledge: object) -> Knowledge:
     if not isinstance(knowledge, Knowledge | None):
-        raise TypeError(f"knowledge must be a ppshap.Knowledge, not {type(knowledge).__name__}.")
+        raise wrong_type("knowledge must be a ppshap.Knowledge", knowledge)
     return knowledge or Knowledge()
 
 

@@ -8,7 +8,7 @@ from itertools import chain, product
 import numpy as np
 from scipy import sparse
 
-from ppshap.graphs.equivalence import Parents
+from ppshap.graphs.acyclic import Parents
 from ppshap.graphs.pattern import Edge
 
 Family = tuple[str, frozenset[str]]  # a node and its parents

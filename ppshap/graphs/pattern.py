@@ -9,13 +9,14 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from ppshap.errors import check_unique, listing
+from ppshap.errors import check_unique, listing, prefixed
 from ppshap.graphs.acyclic import causal_order
 
 Edge = tuple[str, str]
 Ends = tuple[str, str]  # each a "tail", an "arrow" or a "circle"
 Attributes = Mapping[str, object]
 
+MAX_EDGES = 100_000  # in a file
 FORWARD, BACK = ("tail", "arrow"), ("arrow", "tail")
 NEITHER, BOTH = ("tail", "tail"), ("arrow", "arrow")
 KINDS = {"directed": [FORWARD, BACK], "undirected": [NEITHER], "bidirected": [BOTH]}
@@ -95,7 +96,7 @@ class Pattern:
                 )
             # pgmpy's PDAG has an arc each way, and its mixed graphs keep a mark under each end.
             if hasattr(graph, "undirected_edges") and graph.has_edge(b, a):
-                self.add(str(a), str(b), "undirected")
+                self.add_by_ends(str(a), str(b), *NEITHER)
             elif re.fullmatch("[->o]-[->o]", mark := f"{attributes.get(a)}-{attributes.get(b)}"):
                 self.add_by_ends(str(a), str(b), *ends_of(re.sub("^>", "<", mark)))
             elif ends := _ends(f"{a} - {b}", attributes, usual):
@@ -112,34 +113,30 @@ class Pattern:
             self.latent[name] = None
 
     def add_edge(self, a: str, b: str, attributes: Attributes, usual: Ends) -> None:
-        """Add an edge that has the ``usual`` ends unless its attributes say otherwise."""
+        """Add a file's edge, which has the ``usual`` ends unless its attributes say otherwise."""
+        if sum(map(len, self.edges.values())) >= MAX_EDGES:
+            raise ValueError(f"The graph has more than {MAX_EDGES:,} edges, which is the limit.")
         if ends := _ends(f"{a} - {b}", attributes, usual):
             self.add_by_ends(a, b, *ends)
 
-    def add(self, a: str, b: str, kind: str) -> None:
-        if a == b:
-            raise ValueError(f"The graph has the cycle {a} {_SYMBOLS[kind]} {a}.")
-        if kind in ("directed", "undirected"):
-            other = "directed" if kind == "undirected" else "undirected"
-            if (a, b) in self.edges[other] or (b, a) in self.edges[other]:
-                raise ValueError(f"The edge between {a} and {b} is both directed and undirected.")
-        self.nodes |= {a: None, b: None}
-        if kind == "directed" or (b, a) not in self.edges[kind]:
-            self.edges[kind][a, b] = None
-
     def add_by_ends(self, a: str, b: str, at_a: str, at_b: str) -> None:
         """Add an edge by its marks, each a "tail" or an "arrow"."""
-        if "circle" in (at_a, at_b):
+        if "circle" in (ends := (at_a, at_b)):
             raise ValueError(
                 f"The edge between {a} and {b} has a circle mark, as in a PAG. ppshap cannot "
                 "average over the graphs that it stands for: choose its direction, or use <->."
             )
-        if not {at_a, at_b} <= {"tail", "arrow"}:
+        if not (kind := next((kind for kind in KINDS if ends in KINDS[kind]), None)):
             raise ValueError(f"The edge between {a} and {b} has a mark that is not understood.")
-        if at_a == at_b:
-            self.add(a, b, "undirected" if at_a == "tail" else "bidirected")
-        else:
-            self.add(*((a, b) if at_b == "arrow" else (b, a)), "directed")
+        a, b = (b, a) if ends == BACK else (a, b)
+        if a == b:
+            raise ValueError(f"The graph has the cycle {a} {_SYMBOLS[kind]} {a}.")
+        rivals = self.edges["undirected" if kind == "directed" else "directed"]
+        if kind != "bidirected" and ((a, b) in rivals or (b, a) in rivals):
+            raise ValueError(f"The edge between {a} and {b} is both directed and undirected.")
+        self.nodes |= {a: None, b: None}
+        if kind == "directed" or (b, a) not in self.edges[kind]:
+            self.edges[kind][a, b] = None
 
     def directed_part(self) -> nx.DiGraph:
         graph = nx.empty_graph(self.nodes, nx.DiGraph)
@@ -205,10 +202,8 @@ def _ends(edge: str, attributes: Attributes, usual: Ends) -> Ends | None:
     if is_latent(edge, _plain(attributes, _LATENT_IF)):
         raise ValueError(f"The edge {edge} is marked as latent. Mark a node, or make it <->.")
     given = _plain(attributes, [*KIND_KEYS, *KINDS, "dir", "arrowtail", "arrowhead"])
-    try:
+    with prefixed(f"On the edge {edge},"):
         choices = list(_choices(given, usual))
-    except ValueError as error:
-        raise ValueError(f"On the edge {edge}, {error}") from None
     for ends in [usual, *_ALL_ENDS]:
         if all(ends in allowed for allowed in choices):
             return ends

@@ -5,9 +5,9 @@ from itertools import combinations, compress
 
 import networkx as nx
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
+from ppshap.graphs.independence import Array
 from ppshap.graphs.separation import Dependence, Mask
 from ppshap.subsets import all_subsets
 
@@ -41,8 +41,7 @@ def edge_frequencies(dependence: Dependence, target: str | None, seed: int) -> n
             share = weights @ (missing if target else missing & given)
             absent[i, others] = share
             variance[i, others] = sampled * share * (1 - share) / len(given)
-    graph = nx.Graph()
-    graph.add_nodes_from(names)
+    graph = nx.empty_graph(names)
     for i, j in combinations(range(len(names)), 2):
         weight = 1 - absent[i, j] - absent[j, i]
         if target in (None, names[i], names[j]) and weight > _ROUNDING:
@@ -51,9 +50,7 @@ def edge_frequencies(dependence: Dependence, target: str | None, seed: int) -> n
     return graph
 
 
-def _predecessors(
-    count: int, limit: int, rng: np.random.Generator
-) -> tuple[Mask, NDArray[np.float64], bool]:
+def _predecessors(count: int, limit: int, rng: np.random.Generator) -> tuple[Mask, Array, bool]:
     """Return the sets that may precede a node, their chances, and whether they are a sample."""
     if 2**count > limit:
         draws = min(limit, _MAX_DRAWS)

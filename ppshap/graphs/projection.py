@@ -8,8 +8,7 @@ from itertools import combinations
 import networkx as nx
 import numpy as np
 
-from ppshap.graphs.acyclic import causal_order, with_ancestors
-from ppshap.graphs.equivalence import Parents, as_dag
+from ppshap.graphs.acyclic import Parents, as_dag, causal_order, with_ancestors
 
 
 @dataclass(frozen=True, eq=False)

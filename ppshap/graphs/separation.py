@@ -62,9 +62,7 @@ class Separation:
     def _positions(self, names: Sequence[str]) -> list[int]:
         return [self._position[name] for name in names]
 
-    def _bayes_ball(
-        self, target: str, among: Sequence[str], given: Mask
-    ) -> tuple[Mask, Mask, Mask]:
+    def _bayes_ball(self, target: str, among: Sequence[str], given: Mask) -> tuple[Mask, ...]:
         """Return the nodes reached from a child, from a parent, and given, ``(nodes, sets)``."""
         observed, from_child, from_parent = np.zeros((3, len(self._position), len(given)), bool)
         observed[self._positions(among)], from_child[self._position[target]] = given.T, True

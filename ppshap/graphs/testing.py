@@ -7,6 +7,7 @@ from itertools import combinations, compress
 import numpy as np
 import pandas as pd
 
+from ppshap.errors import check_limit
 from ppshap.graphs.independence import MAX_LEVELS, Counts, Regression, is_discrete
 from ppshap.graphs.separation import Mask
 
@@ -25,11 +26,15 @@ class Tested:
     def __init__(self, table: pd.DataFrame, alpha: float) -> None:
         if not 0 < alpha < 1:
             raise ValueError(f"alpha must be between 0 and 1, not {alpha!r}.")
-        _check(table)
+        if len(table) < _MIN_ROWS:
+            raise ValueError(f"The table has {len(table)} rows; tests need at least {_MIN_ROWS}.")
+        check_limit("The table", table.shape[1], "columns", MAX_COLUMNS)
+        for name in (discrete := [name for name in table if is_discrete(table[name])]):
+            remedy = "Convert it to numbers or drop it."
+            check_limit(repr(name), table[name].nunique(), "categories", MAX_LEVELS, remedy)
         self.variables = list(table.columns)
         self._level = alpha / len(self.variables)
-        discrete = all(map(is_discrete, (table[name] for name in table)))
-        self._test: Counts | Regression = Counts(table) if discrete else Regression(table)
+        self._test = Counts(table) if discrete == self.variables else Regression(table)
         self._p_value = cache(self._test.p_value)
 
     def _dependent(self, target: str, name: str, given: Collection[str]) -> bool:
@@ -72,16 +77,3 @@ def _subsets(members: Sequence[str]) -> Iterator[tuple[str, ...]]:
     for size in range(len(members) + 1):
         if len(members) <= _FULL_SEARCH or min(size, len(members) - 1 - size) <= _MAX_VARIED:
             yield from combinations(members, size)
-
-
-def _check(table: pd.DataFrame) -> None:
-    if len(table) < _MIN_ROWS:
-        raise ValueError(f"The table has {len(table)} rows; testing needs at least {_MIN_ROWS}.")
-    if (columns := table.shape[1]) > MAX_COLUMNS:
-        raise ValueError(f"The table has {columns:,} columns; the limit is {MAX_COLUMNS:,}.")
-    for name, column in table.items():
-        if is_discrete(column) and column.nunique() > MAX_LEVELS:
-            raise ValueError(
-                f"{name!r} is not numeric, and has {column.nunique()} categories; "
-                f"the limit is {MAX_LEVELS}. Convert it to numbers or drop it."
-            )

@@ -55,9 +55,7 @@ def consistent(graphs: Sequence[nx.DiGraph], players: Players) -> Orderings:
 def _precedence(graph: nx.DiGraph, players: Players) -> Mask:
     """Return which player must precede which, through whatever nodes lie between them."""
     players.check_in(graph, "a node of the graph")
-    owner = players.owner
-    order = nx.DiGraph()
-    order.add_nodes_from(players.labels)
+    owner, order = players.owner, nx.empty_graph(players.labels, nx.DiGraph)
     for name, i in owner.items():
         later = {owner.get(other, i) for other in nx.descendants(graph, name)} - {i}
         order.add_edges_from((players.labels[i], players.labels[j]) for j in later)
@@ -110,14 +108,12 @@ class LinearExtensions:
             width = max(1, *map(len, lists))
             return torch.tensor([row + [filler] * (width - len(row)) for row in lists])
 
-        return [
-            (
-                members,
-                padded([list(order.pred[i]) for i in members], len(order)),
-                padded([list(order.succ[i]) for i in members], len(order) + 1),
-            )
-            for members in map(sorted, nx.utils.groups(colours).values())
-        ]
+        classes = []
+        for members in map(sorted, nx.utils.groups(colours).values()):
+            before = padded([list(order.pred[i]) for i in members], len(order))
+            after = padded([list(order.succ[i]) for i in members], len(order) + 1)
+            classes.append((members, before, after))
+        return classes
 
     @cached_property
     def _sweeps(self) -> int:

@@ -15,22 +15,11 @@ from ppshap.indices.orderings import Listed, Orderings, Uniform
 from ppshap.indices.sparse import sparsest
 from ppshap.weights import probabilities
 
-type Choice = (
-    str
-    | Sequence[Collection[Hashable]]
-    | Mapping[tuple[Hashable, ...], float]
-    | MarkovBlanket
-    | ConsistentOrderings
-)
+type _Explicit = Sequence[Collection[Hashable]] | Mapping[tuple[Hashable, ...], float]
+type Choice = str | _Explicit | MarkovBlanket | ConsistentOrderings
 
 NAMES = ("uniform", "sparsest", "markov_blanket", "distal", "proximate")
-_KINDS = {
-    MarkovBlanket: "markov_blanket",
-    ConsistentOrderings: "consistent",
-    Mapping: "explicit",
-    list: "block",
-    tuple: "block",
-}
+_KINDS = {MarkovBlanket: "markov_blanket", ConsistentOrderings: "consistent", Mapping: "explicit"}
 
 
 def describe(choice: Choice) -> str:
@@ -38,7 +27,7 @@ def describe(choice: Choice) -> str:
     if isinstance(choice, str):
         check_known(choice, NAMES, "choice of orderings", "known")
         return choice
-    for kind, name in _KINDS.items():
+    for kind, name in [*_KINDS.items(), (list | tuple, "block")]:
         if isinstance(choice, kind):
             return name
     raise TypeError(
@@ -63,7 +52,11 @@ def resolve(
     kind = describe(choice)
     match choice:
         case MarkovBlanket():
-            return _blanket(choice, players, graph, target)
+            if target not in (None, given := choice.target):
+                raise ValueError(f"The blanket is that of {given!r}, but the target is {target!r}.")
+            players.check_in(set(choice.dependence.variables), "among the blanket's variables")
+            truth = Separation(graph) if graph and target else None
+            return blanket_orderings(choice, players, truth)
         case ConsistentOrderings():
             return consistent(choice.graphs, players)
         case Mapping():
@@ -91,22 +84,9 @@ def resolve(
     return blanket_orderings(MarkovBlanket.find(separation, target), players, separation)
 
 
-def _blanket(
-    blanket: MarkovBlanket, players: Players, graph: nx.DiGraph | None, target: str | None
-) -> Orderings:
-    if target not in (None, blanket.target):
-        raise ValueError(
-            f"The blanket is that of {blanket.target!r}, but the target is {target!r}."
-        )
-    players.check_in(set(blanket.dependence.variables), "among the blanket's variables")
-    return blanket_orderings(blanket, players, Separation(graph) if graph and target else None)
-
-
 def _blocks(blocks: Sequence[Collection[Hashable]], players: Players) -> Orderings:
     if not all(isinstance(block, Collection) and not isinstance(block, str) for block in blocks):
-        raise TypeError(
-            'A list of orderings holds blocks that arrive in turn: [["a", "b"], ["c"]].'
-        )
+        raise TypeError('orderings must list blocks that arrive in turn: [["a", "b"], ["c"]].')
     positions = iter(players.positions(chain.from_iterable(blocks), "the blocks"))
     return Orderings([Uniform(list(islice(positions, len(block)))) for block in blocks])
 

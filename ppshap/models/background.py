@@ -5,7 +5,13 @@ from contextlib import suppress
 
 import pandas as pd
 
-from ppshap.errors import check_complete, check_known, check_unique, listing
+from ppshap.errors import (
+    check_among,
+    check_complete,
+    check_unique,
+    listing,
+    wrong_type,
+)
 
 
 class Background:
@@ -22,9 +28,7 @@ class Background:
             one_row = not any(pd.api.types.is_list_like(value) for _, value in table.items())
             table = pd.DataFrame([dict(table)] if one_row else dict(table))
         if not isinstance(table, pd.DataFrame):
-            raise TypeError(
-                f"Background needs named columns, as in a DataFrame, not a {type(table).__name__}."
-            )
+            raise wrong_type("Background needs named columns, as in a DataFrame", table)
         if table.empty:
             raise ValueError("The background table is empty.")
         self.table = table.copy()
@@ -32,9 +36,9 @@ class Background:
     def beside(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Return ``rows`` followed by the reference rows, in dtypes that change no value."""
         table = self.table.rename(columns=str)
-        for label in rows:
-            check_known(str(label), table.columns, "feature", "a column of the background")
-        table = table[[str(label) for label in rows]]
+        names = [str(label) for label in rows]
+        check_among(names, table.columns, "feature", "a column of the background")
+        table = table[names]
         check_unique(table.columns, "The background")
         check_complete(table, "the background's row")
         joined = {label: _joined(column, table[str(label)]) for label, column in rows.items()}
@@ -55,13 +59,9 @@ def _joined(rows: pd.Series, reference: pd.Series) -> pd.Series:
                 f"{listing(rows.index[unseen])}, which is not a category of the background."
             )
         if len(categories[0]) == len(categories[-1]) and categories[0] != categories[-1]:
-            raise ValueError(
-                f"rows and the background order the categories of {name!r} differently."
-            )
+            raise ValueError(f"rows and the background order {name!r}'s categories differently.")
     elif not categories and (rows.dtype.kind in "biuf") != (reference.dtype.kind in "biuf"):
-        raise TypeError(
-            f"{name!r} is {rows.dtype} in rows, but {reference.dtype} in the background."
-        )
+        raise TypeError(f"{name!r} is {dtypes[1]} in rows, but {dtypes[0]} in the background.")
     values = pd.concat([rows.astype(object), reference.astype(object)], ignore_index=True)
     for dtype in dtypes:
         with suppress(TypeError, ValueError, OverflowError):

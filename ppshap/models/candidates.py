@@ -1,22 +1,23 @@
 """Rival causal hypotheses, each with a weight."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from ppshap.graphs.equivalence import Parents, parents_in
+from ppshap.errors import prefixed, wrong_type
+from ppshap.graphs.acyclic import Parents, parents_in
 from ppshap.graphs.listed import GraphList
 from ppshap.models.background import Background
 from ppshap.models.model import Candidate, graph_of
 from ppshap.printing import Printed
-from ppshap.weights import by_name, probabilities
+from ppshap.weights import Weights, by_name, by_position, probabilities
 
-Weights = ArrayLike | Mapping[Hashable, float] | None  # in order or by name
 LazyCandidate = tuple[Hashable, Parents, Callable[[], Candidate]]  # key, graph and builder
 _LIKELY = 0.05  # less probable edges are not printed
 _PREVIEW, _EDGE_DRAWS = 8, 10_000  # models to look at, and graphs for the edges' probabilities
@@ -51,17 +52,12 @@ class Candidates(Printed):
     ) -> None:
         if not isinstance(models, Iterable):
             raise TypeError(f"Candidates takes a list or a mapping of models, not {models!r}.")
-        named = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
-        if not named:
+        if not (named := by_position(models)):
             raise ValueError("Candidates needs at least one model.")
         for name, model in named.items():
             if not callable(model) and not isinstance(model, Background):
-                raise TypeError(
-                    f"Candidate {name!r} is a {type(model).__name__}, "
-                    "but must be a Pyro program that takes no arguments."
-                )
-        self.names = list(named)
-        self.models = list(named.values())
+                raise wrong_type(f"Candidate {name!r} must be a Pyro program", model)
+        self.names, self.models = list(named), list(named.values())
         self.weights = probabilities(by_name(weights, models), self.names, "candidate")
 
     def __len__(self) -> int:
@@ -137,11 +133,7 @@ def for_each[A, B](named: Mapping[Hashable, A], function: Callable[[A], B]) -> d
     """Apply ``function`` once to each distinct candidate, naming the candidate in any error."""
     results = {}
     for name, candidate in named.items():
-        try:
-            if id(candidate) not in results:
+        if id(candidate) not in results:
+            with nullcontext() if name is None else prefixed(f"In candidate {name!r}:"):
                 results[id(candidate)] = function(candidate)
-        except (TypeError, ValueError) as error:
-            if name is not None:
-                error.args = (f"In candidate {name!r}: {error}",)
-            raise
     return {name: results[id(candidate)] for name, candidate in named.items()}

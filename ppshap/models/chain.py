@@ -11,7 +11,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from ppshap.graphs.equivalence import Parents, parents_in
+from ppshap.graphs.acyclic import Parents, parents_in
 from ppshap.models.columns import Column
 from ppshap.models.distributions import from_score
 from ppshap.models.linear import LinearSEM

@@ -4,12 +4,13 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import ArrayLike
+from pandas.api.extensions import ExtensionDtype
 from torch import Tensor
 from torch.nn.functional import one_hot
 
@@ -59,7 +60,7 @@ class Column:
     """
 
     label: Hashable
-    dtype: Any
+    dtype: np.dtype | ExtensionDtype
     kind: str
     levels: pd.Index | None = None
     low: float = -math.inf
@@ -74,9 +75,7 @@ class Column:
     def of(cls, series: pd.Series, as_continuous: bool) -> Column:
         label, dtype = series.name, series.dtype
         if dtype.kind in "mMc":
-            raise TypeError(
-                f"{label!r} is {dtype}. Convert it to numbers, such as days since a date."
-            )
+            raise TypeError(f"{label!r} is {dtype}. Convert it to numbers, like days since a date.")
         if dtype.kind not in "biuf":
             if series.infer_objects().dtype.kind in "biuf":
                 return cls.of(series.infer_objects(), as_continuous)
@@ -202,7 +201,7 @@ class Column:
         return torch.stack(terms, -1)
 
 
-def narrowed(values: np.ndarray, dtype: Any) -> np.ndarray | pd.Series:
+def narrowed(values: np.ndarray, dtype: np.dtype | ExtensionDtype) -> np.ndarray | pd.Series:
     """Return ``values`` in a table's ``dtype``, or as they are if some would not survive that."""
     cast = values.astype(getattr(dtype, "numpy_dtype", dtype))
     return pd.Series(cast, dtype=dtype) if (cast == values).all() else values

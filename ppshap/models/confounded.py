@@ -1,6 +1,6 @@
 """Mechanisms whose noise comes from hidden nodes."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -13,7 +13,7 @@ from ppshap.models.distributions import from_score
 from ppshap.models.mechanisms import Equation, Mechanism, Values
 
 
-class Score(Protocol):
+class Score(Hashable, Protocol):
     """A function of some nodes, on the scale of a standard normal."""
 
     @property

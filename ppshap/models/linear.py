@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ppshap.errors import check_known
+from ppshap.errors import check_edge, check_known, check_limit
 from ppshap.graphs.acyclic import causal_order
 from ppshap.models.columns import Column
 from ppshap.models.mechanisms import Equation, Mechanism
@@ -43,18 +43,16 @@ class LinearSEM(StructuralModel):
             stds[str(node)] = _finite(std, f"noise_std[{node!r}]")
             if std < 0:
                 raise ValueError(f"noise_std[{node!r}] is {std}, but cannot be negative.")
+        place = "in noise_std, which needs every node"
         offsets = dict.fromkeys(stds, 0.0)
         for node, value in ({} if intercepts is None else intercepts).items():
-            check_known(str(node), stds, "node", "in noise_std, which needs every node")
+            check_known(str(node), stds, "node", place)
             offsets[str(node)] = _finite(value, f"intercepts[{node!r}]")
         causes: dict[str, dict[str, float]] = {node: {} for node in stds}
         for edge, weight in coefficients.items():
-            if not isinstance(edge, tuple) or len(edge) != 2:
-                raise TypeError(f"coefficients needs (cause, effect) keys, but has {edge!r}.")
-            for node in edge:
-                check_known(str(node), stds, "node", "in noise_std, which needs every node")
+            cause, effect = check_edge(edge, stds, "coefficients", place)
             if _finite(weight, f"coefficients[{edge!r}]"):
-                causes[str(edge[1])][str(edge[0])] = float(weight)
+                causes[effect][cause] = float(weight)
         self.columns = {}
         self.mechanisms = {
             node: Equation(tuple(weights), tuple(weights.values()), offsets[node], stds[node])
@@ -100,14 +98,9 @@ def assembled(
     return (LinearSEM if linear else StructuralModel).of(mechanisms, columns, latent_fit)
 
 
-def stacked_matrices(
-    models: Sequence[LinearSEM], nodes: Sequence[str]
-) -> tuple[Tensor, Tensor, Tensor]:
+def stacked_matrices(models: Sequence[LinearSEM], nodes: Sequence[str]) -> tuple[Tensor, ...]:
     """Return `LinearSEM.matrices` of each model. Equations that they share are laid out once."""
-    if len(nodes) > MAX_NODES:
-        raise ValueError(
-            f"This question involves {len(nodes):,} nodes; the limit is {MAX_NODES:,}."
-        )
+    check_limit("This question", len(nodes), "nodes", MAX_NODES)
     position = {node: i for i, node in enumerate(nodes)}
     equations = [model.mechanisms[node] for model in models for node in nodes]
     _, first, which = np.unique(list(map(id, equations)), return_index=True, return_inverse=True)

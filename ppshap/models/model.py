@@ -7,7 +7,7 @@ from functools import cached_property
 import networkx as nx
 from torch import Tensor
 
-from ppshap.graphs.equivalence import parents_in
+from ppshap.graphs.acyclic import parents_in
 from ppshap.models.background import Background
 from ppshap.models.chain import ChainModel
 from ppshap.models.columns import Column
@@ -50,9 +50,7 @@ class Model:
             case Background():
                 return cls(reference=given)
             case Informed() if draws:
-                raise ValueError(
-                    "It has the posterior_samples that posterior drew, and takes no more."
-                )
+                raise ValueError("It already has the posterior_samples that posterior drew.")
             case Informed():
                 return cls.of(given.model, roles, given.posterior_samples)
             case ChainModel():

@@ -28,17 +28,14 @@ class StructuralModel:
 
     mechanisms: Mapping[str, Mechanism]
     columns: Mapping[str, Column]
-    latent_fit: Any = None
+    latent_fit: Any = None  # a `LatentFit`, which belongs to a later layer
 
     @classmethod
     def of(
-        cls,
-        mechanisms: Mapping[str, Mechanism],
-        columns: Mapping[str, Column],
-        latent_fit: Any = None,
+        cls, mechanisms: Mapping[str, Mechanism], columns: Mapping[str, Column], fit: Any = None
     ) -> Self:
         model = cls.__new__(cls)
-        model.mechanisms, model.columns, model.latent_fit = mechanisms, columns, latent_fit
+        model.mechanisms, model.columns, model.latent_fit = mechanisms, columns, fit
         return model
 
     @property
@@ -55,8 +52,7 @@ class StructuralModel:
 
     @cached_property
     def graph(self) -> nx.DiGraph:
-        graph = nx.DiGraph()
-        graph.add_nodes_from(self.mechanisms)
+        graph = nx.empty_graph(self.mechanisms, nx.DiGraph)
         graph.add_edges_from((p, n) for n in self.mechanisms for p in self.mechanisms[n].parents)
         return nx.freeze(graph)
 

@@ -7,9 +7,9 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from ppshap.errors import wrong_type
 from ppshap.plots import style
 from ppshap.plots.style import FAINT, INK, PALETTE, PLAIN, short
-from ppshap.results.explanation import output_position
 from ppshap.results.sensitivity import Sensitivity
 
 _FEW = 8  # correlations, up to which each gets a dot
@@ -27,14 +27,10 @@ def sensitivity(
 ) -> Axes:
     """Draw one row's values against the correlation, with a ring where each changes sign."""
     if not isinstance(s, Sensitivity):
-        raise TypeError(
-            f"This plot takes what ppshap.sensitivity returns, not a {type(s).__name__}."
-        )
+        raise wrong_type("This plot takes what ppshap.sensitivity returns", s)
     if row is None and len(s.index) > 1:
-        raise ValueError(
-            f"The curves are those of one row, and there are {len(s.index)}. Pass row=0."
-        )
-    order, last = s.correlations.argsort(), output_position(s.output_names, output)
+        raise ValueError(f"The curves show one row, and there are {len(s.index)}. Pass row=0.")
+    order, last = s.correlations.argsort(), s.output_position(output)
     x, ruled_out, row = s.correlations[order], s.ruled_out[order], row or 0
     values, errors = (field[order, row][(..., *last)] for field in (s.values, s.stderr))
     tipping, rank_change = s.tipping_points[row][(..., *last)], s.rank_changes[row][last]

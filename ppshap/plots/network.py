@@ -16,6 +16,7 @@ from matplotlib.text import Text
 from matplotlib.textpath import TextPath
 from scipy import interpolate
 
+from ppshap.errors import check_limit
 from ppshap.graphs.pattern import Edge
 from ppshap.models.candidates import Candidates
 from ppshap.plots import style
@@ -52,9 +53,7 @@ def graph(
         believed = e.model_weights > 0
         shares = e.model_weights[believed] @ e.model_edges[believed]
         if not e.edges or np.isnan(shares).any():
-            raise ValueError(
-                "There is no graph to draw: a model has no edges, or they are not known."
-            )
+            raise ValueError("There is no graph to draw: a model's edges are absent or unknown.")
         sizes = e.values[0] if len(e) == 1 else abs(e.values).mean(0)
         values = {n: size for names, size in zip(e.members, sizes, strict=True) for n in names}
         chances, target, solid = dict(zip(e.edges, shares, strict=True)), e.target, list(values)
@@ -76,9 +75,8 @@ def graph(
         shift = 0.14 * ((b, a) in chances)  # edges that run both ways are drawn side by side
         if (a, b) in routes:
             _arrow(ax, routes[a, b], chance, shift, font)
-        else:
-            route = routes.get((b, a), np.array([places[b], places[a]]))
-            _arrow(ax, route[::-1], chance, -shift, font)
+        else:  # the backbone has it the other way round
+            _arrow(ax, routes[b, a][::-1], chance, -shift, font)
     largest = max(map(abs, values.values()), default=0)
     colours = ScalarMappable(CenteredNorm(0, style.HEADROOM * largest or 1), style.SIGNED)
     for node, place in places.items():
@@ -124,13 +122,9 @@ class _Lettering(Artist):
 def _backbone(chances: dict[Edge, float], features: list[str]) -> nx.DiGraph:
     """Return the likeliest edges that make no cycle, which decide the layers."""
     dag = nx.empty_graph([*features, *(node for edge in chances for node in edge)], nx.DiGraph)
-    if len(dag) > MAX_NODES:
-        raise ValueError(f"The graph has {len(dag):,} nodes; at most {MAX_NODES} can be drawn.")
-    if len(chances) > MAX_EDGES:
-        raise ValueError(
-            f"The graph has {len(chances):,} edges; at most {MAX_EDGES:,} can be drawn. Raise "
-            "min_probability, or use plots.bar."
-        )
+    check_limit("The graph to draw", len(dag), "nodes", MAX_NODES)
+    remedy = "Raise min_probability, or use plots.bar."
+    check_limit("The graph to draw", len(chances), "edges", MAX_EDGES, remedy)
     for a, b in sorted(chances, key=lambda edge: -chances[edge]):
         if (b, a) not in dag.edges:
             dag.add_edge(*((b, a) if nx.has_path(dag, b, a) else (a, b)))

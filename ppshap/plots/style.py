@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
+from ppshap.errors import wrong_type
 from ppshap.results.explanation import Explanation
 
 # From Okabe and Ito's palette, which stays distinct under each kind of colour blindness.
@@ -56,7 +57,7 @@ def name_lines(ax: Axes, labels: Iterable[str]) -> None:
 
 def selected(e: Explanation, row: int | None, output: Hashable | None) -> Explanation:
     if not isinstance(e, Explanation):
-        raise TypeError(f"This plot takes what ppshap.explain returns, not a {type(e).__name__}.")
+        raise wrong_type("This plot takes what ppshap.explain returns", e)
     return (e if row is None else e[row]).for_output(output)
 
 

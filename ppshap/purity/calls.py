@@ -8,19 +8,11 @@ from inspect import CO_OPTIMIZED
 from sys import monitoring
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 
-from ppshap.obstacles import (
-    NUMERICAL_LIBRARIES,
-    Line,
-    Obstacle,
-    inside_step,
-    is_users,
-    module_of,
-    package,
-    users_line,
-)
+from ppshap import obstacles
+from ppshap.obstacles import Line, Obstacle, is_users, module_of, package, users_line
 
 # What these return depends on their arguments alone, or they only write a message.
-_REPEATABLE = NUMERICAL_LIBRARIES.union(
+_REPEATABLE = obstacles.NUMERICAL_LIBRARIES.union(
     """
     abc array bisect builtins calendar cmath collections contextlib copy dataclasses datetime
     decimal enum fractions functools graphlib heapq inspect itertools json logging math ntpath
@@ -63,7 +55,7 @@ class WatchedRun:
             monitoring.free_tool_id(self._tool)
 
     def _is_watched(self) -> bool:
-        return threading.get_ident() == self._thread and not inside_step.get()
+        return threading.get_ident() == self._thread and not obstacles.inside_step.get()
 
     def _on_start(self, code: CodeType, offset: int) -> object:
         module = module_of(frame := sys._getframe(1))

@@ -34,9 +34,8 @@ class Footprint:
         before = self._state.entries()
         second = WatchedRun(partial(run, 0))
         after = self._state.entries()
-        self.chance = second.obstacle or _lasting_iterator(
-            before, after, State(model, second.frames)
-        )
+        later = State(model, second.frames)
+        self.chance = second.obstacle or _lasting_iterator(before, after, later)
         changed = _changes(before, after)
         if changed and not self.chance:
             run(0)
@@ -45,12 +44,12 @@ class Footprint:
         line = self._state.catching
         self.obstacle = self.chance or memory or (line and Obstacle(_CATCHES, line))
         # A tensor that is made anew may differ in the next run, even if these two agree.
-        self._leftovers = [
+        self._leftovers = {
             i
             for i, (old, new) in enumerate(zip(before, after, strict=False))
             if isinstance(old.value, Tensor) and isinstance(new.value, Tensor)
             if i in changed or address(old.value) != address(new.value)
-        ]
+        }
         kinds = (float, np.floating, np.ndarray, Tensor)
         self.constants = [x.value for x in after if isinstance(x.value, kinds)]
         self.constants += self._state.literals
@@ -58,10 +57,8 @@ class Footprint:
     def leftovers(self) -> list[tuple[Tensor, Obstacle]]:
         """Return the tensors that the last run left behind. They do no harm unless one is read."""
         entries = self._state.entries() if self._leftovers else []
-        found = [entries[i] for i in self._leftovers if i < len(entries)]
-        return [
-            (x.value, Obstacle(_REMEMBERS, x.line)) for x in found if isinstance(x.value, Tensor)
-        ]
+        left = [x for i, x in enumerate(entries) if i in self._leftovers]
+        return [(x, Obstacle(_REMEMBERS, line)) for x, _, line in left if isinstance(x, Tensor)]
 
 
 def _changes(before: list[Entry], after: list[Entry]) -> dict[int, Entry]:

@@ -7,7 +7,7 @@ import random
 import weakref
 import zlib
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from types import FrameType, FunctionType, ModuleType
 from typing import NamedTuple
 
@@ -48,15 +48,9 @@ class State:
         scopes = {frame.f_code: frame.f_globals for frame in frames}
         self._names = {name: line for code in scopes for name, line in names_read(code).items()}
         self._scopes, self._mentioned = scopes, {name for code in scopes for name in code.co_names}
-
-    @property
-    def literals(self) -> list[float]:
-        return [x for code in self._scopes for x in code.co_consts if isinstance(x, float)]
-
-    @property
-    def catching(self) -> Line | None:
-        """Where the code catches an error that a sampled value could cause."""
-        return next(filter(None, map(catching_line, self._scopes)), None)
+        self.literals = [x for code in scopes for x in code.co_consts if isinstance(x, float)]
+        # Where the code catches an error that a sampled value could cause.
+        self.catching = next(filter(None, map(catching_line, scopes)), None)
 
     def entries(self) -> list[Entry]:
         entries = [Entry(random, random.getstate(), None)]
@@ -86,7 +80,7 @@ class State:
 
     def _parts(self, value: object) -> Iterator[tuple[object, Line | None]]:
         kind, parts = type(value), list[object]()
-        if isinstance(value, ModuleType):
+        if isinstance(value, ModuleType | Tensor):
             yield from _named(vars(value), self._names)
         elif isinstance(value, type):
             for cls in (cls for cls in value.__mro__ if is_users(cls.__module__)):
@@ -96,8 +90,6 @@ class State:
             parts = [value.__defaults__, value.__kwdefaults__]
         elif isinstance(value, np.ndarray):
             parts = list(value.flat) if value.dtype == object else []
-        elif isinstance(value, Tensor):
-            yield from _named(vars(value), self._names)
         elif isinstance(value, GENERATORS) or is_opaque(value):
             return
         elif is_users(kind.__module__) and self._goes_by_name(value):
@@ -125,9 +117,7 @@ def is_opaque(value: object) -> bool:
     return step is not None and not isinstance(step, FunctionType) and not is_output
 
 
-def _named(
-    scope: Mapping[str, object], names: Mapping[str, Line]
-) -> Iterable[tuple[object, Line | None]]:
+def _named(scope: Mapping[str, object], names: Mapping[str, Line]) -> list[tuple[object, Line]]:
     return [(scope[name], line) for name, line in names.items() if name in scope]
 
 

@@ -47,9 +47,7 @@ class Identifier:
         for name in [*features, *([site] if site else [])]:
             role = "target" if name == site else "feature"
             if name in fit.graph and name not in graph.directed:
-                raise NotIdentifiedError(
-                    f"The {role} {name!r} is hidden, so the data say nothing of its values."
-                )
+                raise NotIdentifiedError(f"The {role} {name!r} is hidden: no data show its values.")
             check_known(name, graph.directed, role, "a node of the model")
         if not self._intervenes or not graph.confounded.edges:
             return

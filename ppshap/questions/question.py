@@ -1,5 +1,6 @@
 """What is asked of every model alike."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -7,6 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ppshap.errors import check_limit
 from ppshap.games.players import Players
 from ppshap.indices import choices
 from ppshap.indices.blanket import MarkovBlanket
@@ -82,7 +84,10 @@ class Request:
         if first.reference:
             table = first.reference.beside(table).iloc[: len(table)].set_axis(table.index)
         table = as_fitted(table, first.columns) if first.columns else table
-        self._check_size(models, len(table))
+        draws = sum(len(next(iter(model.draws.values()), [0])) for model in models.values())
+        shape = draws, len(table), len(self._players)
+        result = "A result for {:,} models or draws, {:,} rows and {:,} features".format(*shape)
+        check_limit(result, math.prod(shape), "values", MAX_VALUES, "Explain fewer rows at a time.")
         target = self.target.on_rows(table[self._inputs], first)
         settings = self.payoff.name, self._world, self.orderings, tolerance, self.device
         return Question(table, self._players, target, *settings), models
@@ -92,12 +97,3 @@ class Request:
         if model.is_only_a_program:
             check_not_wrapped(model.simulator)
         return model
-
-    def _check_size(self, models: Mapping[Hashable, Model], rows: int) -> None:
-        count = sum(len(next(iter(model.draws.values()), [0])) for model in models.values())
-        if (size := count * rows * len(self._players)) > MAX_VALUES:
-            raise ValueError(
-                f"{count:,} models or draws, {rows:,} rows and {len(self._players):,} features "
-                f"make {size:,} values, and the limit is {MAX_VALUES:,}. Explain fewer rows at "
-                "a time."
-            )

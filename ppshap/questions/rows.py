@@ -10,7 +10,13 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from ppshap.errors import check_complete, check_known, check_unique, not_finite
+from ppshap.errors import (
+    check_among,
+    check_complete,
+    check_unique,
+    not_finite,
+    wrong_type,
+)
 from ppshap.games.players import Players
 from ppshap.models.columns import Column
 
@@ -23,18 +29,15 @@ def feature_labels(
 ) -> list[Hashable]:
     """Return the columns that are players, in the order of ``rows``."""
     if not isinstance(rows, pd.DataFrame | pd.Series | Mapping):
-        raise TypeError(
-            "rows must name its features: pass a DataFrame, a Series or a mapping such as "
-            f'{{"rain": 3.0}}, not a {type(rows).__name__}.'
-        )
+        forms = 'a DataFrame, a Series or a mapping such as {"rain": 3.0}'
+        raise wrong_type(f"rows must name its features: pass {forms}", rows)
     labels = list(rows.keys())
     if features is not None:
         if isinstance(features, str):
             raise TypeError(f"features must be a list of names, such as [{features!r}].")
         wanted, names = [str(feature) for feature in features], dict.fromkeys(map(str, labels))
         check_unique(wanted, "features")
-        for name in wanted:
-            check_known(name, names, "required feature", "a column of rows")
+        check_among(wanted, names, "required feature", "a column of rows")
         labels = [label for label in labels if str(label) in set(wanted)]
     labels = [label for label in labels if str(label) != target]
     check_unique([str(label) for label in labels], "rows")
@@ -149,7 +152,6 @@ def _numbers(label: Hashable, column: pd.Series) -> NDArray[np.float64]:
         if len({np.shape(cell) for cell in cells}) > 1:
             raise ValueError(f"The values of {label!r} differ in shape from row to row.")
         array = np.array(cells, dtype=np.float64)
-    finite = np.isfinite(array).reshape(len(array), -1).all(1)
-    if not finite.all():
+    if not (finite := np.isfinite(array).reshape(len(array), -1).all(1)).all():
         raise not_finite(label, column.index[~finite])
     return np.ascontiguousarray(array)

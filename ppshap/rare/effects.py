@@ -18,6 +18,7 @@ _EXTREME = 3
 _ALLOWED_FOR = 2.0**-12
 _CARE = 3  # times the draws, in a second trial
 _ROUNDING = 2.0**-40
+_USUAL, _LEAST_DISTANCE = 0.99, 1e-150  # the share of plain draws that set it, and its floor
 
 
 def effects_of(tilts: Sequence[Tilt], sampler: Sampler) -> dict[Tilt, float]:
@@ -26,9 +27,9 @@ def effects_of(tilts: Sequence[Tilt], sampler: Sampler) -> dict[Tilt, float]:
         return {}
     plain = torch.cat([draws for draws, _ in sampler(None, _PLAIN_TRIALS)], 2)
     centre = plain.median(2, keepdim=True).values
-    ordinary = (plain - centre).abs().kthvalue(int(0.99 * _PLAIN_TRIALS), 2, keepdim=True).values
+    ordinary = (plain - centre).abs().kthvalue(int(_USUAL * _PLAIN_TRIALS), 2, keepdim=True).values
     # Rounding is no event, and any other in a series that never varies is all but infinite.
-    ordinary += _ROUNDING * plain.abs().amax((0, 2), keepdim=True) + 1e-150
+    ordinary += _ROUNDING * plain.abs().amax((0, 2), keepdim=True) + _LEAST_DISTANCE
 
     def measured(tilts: Sequence[Tilt], care: int) -> dict[Tilt, float]:
         trials = torch.tensor([care * tilt.trials for tilt in tilts], dtype=torch.float64)

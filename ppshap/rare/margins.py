@@ -31,9 +31,7 @@ _REARRANGING = frozenset(["cat", "stack", "view"])
 _STAIRCASES = frozenset(["ceil", "floor", "floor_divide", "fmod", "remainder", "round", "trunc"])
 _STEEP = frozenset(["exp", "expm1", "logaddexp"])  # from which any curve can be built
 _EXTREMES = frozenset(["amax", "amin", "max", "min"])
-_SMOOTH_CALLS = _REARRANGING.union(
-    "__matmul__ cumsum dot linear matmul mean prod sum".split()  # noqa: SIM905
-)
+_SMOOTH = _REARRANGING | {"__matmul__", "cumsum", "dot", "linear", "matmul", "mean", "prod", "sum"}
 _FAR = 10.0  # the margin of what no noise can change
 _TINY = 1e-300
 
@@ -47,7 +45,7 @@ def hides_thresholds(tape: Tape, slots: Collection[Slot]) -> bool:
 
     def hides(step: Step) -> bool:
         truncates = step.op == "cast" and _is_float(tape.steps[step.inputs[0]]) > _is_float(step)
-        is_unknown = step.op == "call" and step.name not in _SMOOTH_CALLS
+        is_unknown = step.op == "call" and step.name not in _SMOOTH
         is_power = step.op == "pow" and tape.number(step.inputs[1]) not in (0.5, 2)
         return truncates or is_unknown or is_power or step.op in _STAIRCASES | _STEEP | _COUNTS
 

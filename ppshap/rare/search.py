@@ -59,12 +59,10 @@ def search(
         results = margins(z, torch.tensor(list(active)))
         for (i, gaussian), scores, reached in zip(list(active.items()), z, results, strict=True):
             logs = -log_ratio(scores, gaussian.means[None], gaussian.stds[None])[:, 0]
-            best, arrived = _best(reached[:, events[i]])
+            best, arrived = _best(margin := reached[:, events[i]])
             if best.any():
                 active[i] = _fitted(scores[best], logs[best], matter[i])
-            if (
-                reached[:, events[i]] > 0
-            ).sum() >= _SOME:  # which stands, unless the search does better
+            if (margin > 0).sum() >= _SOME:  # which stands, unless the search does better
                 found[i] = _found(active[i], reached > 0, int(events[i]), logs.softmax(0))
             if arrived or not best.any() or active[i].means.norm() > _DEEPEST:
                 del active[i]
@@ -74,15 +72,11 @@ def search(
 
 
 def _found(gaussian: Gaussian, happened: Tensor, event: int, weights: Tensor) -> Found:
-    hits, chances = happened[:, event], weights @ happened.double()
+    (means, stds), hits, chances = gaussian, happened[:, event], weights @ happened.double()
     companions = happened[hits].all(0) & (chances <= 2 * chances[event])
-    return Found(_steadied(gaussian), float(hits.double().mean()), companions)
-
-
-def _steadied(gaussian: Gaussian) -> Gaussian:
-    """Cover the whole of a one-sided event: the few draws far into it would weigh too much."""
-    means, stds = gaussian
-    return Gaussian(means, torch.where(stds < _WINDOW_STD, stds, stds.clamp(min=_LEAST_STD)))
+    # Cover the whole of a one-sided event: the few draws far into it would weigh too much.
+    stds = torch.where(stds < _WINDOW_STD, stds, stds.clamp(min=_LEAST_STD))
+    return Found(Gaussian(means, stds), float(hits.double().mean()), companions)
 
 
 def _best(margins: Tensor) -> tuple[Tensor, bool]:

@@ -42,10 +42,10 @@ def find_suspects(circuit: Circuit, simulator: Simulator, opaque: bool) -> list[
         opaque: Whether code that is not on the tape may have thresholds too.
     """
     needed = circuit.tape.upstream(circuit.outputs)
-    rare, uncommon = _events(circuit, simulator, needed)
+    rare, both = _events(circuit, simulator, needed)
     # An event may have several routes, of which a search finds one.
     is_blind = opaque or bool(rare) or hides_thresholds(circuit.tape, needed)
-    return blind_tilts(circuit.noise_sizes(needed)) * is_blind + rare + _together(rare + uncommon)
+    return blind_tilts(circuit.noise_sizes(needed)) * is_blind + rare + _together(both)
 
 
 def follow_branches(circuit: Circuit, simulator: Simulator) -> list[Tilt]:
@@ -56,14 +56,12 @@ def follow_branches(circuit: Circuit, simulator: Simulator) -> list[Tilt]:
             break
         everything = set(range(len(circuit.tape.steps)))  # unseen, any may bear on the target
         sizes = {k: n for k, n in circuit.noise_sizes(everything).items() if k not in known}
-        rare, uncommon = _events(circuit, simulator, everything)
-        tilts += blind_tilts(sizes) + rare + _together(rare + uncommon)
+        rare, both = _events(circuit, simulator, everything)
+        tilts += blind_tilts(sizes) + rare + _together(both)
         known |= circuit.noise.keys()
         with suppress(Exception):  # the model need not survive all of them at once
-            if rare + uncommon:
-                circuit = simulator.record(
-                    read_nothing, _Centre(combined(rare + uncommon, 0))
-                ).circuit([])
+            if both:
+                circuit = simulator.record(read_nothing, _Centre(combined(both, 0))).circuit([])
     return tilts
 
 
@@ -77,9 +75,7 @@ class _Centre(NamedTuple):
         return normal_cdf(pad(means, (0, size - len(means))))[None]
 
 
-def _events(
-    circuit: Circuit, simulator: Simulator, needed: set[Slot]
-) -> tuple[list[Tilt], list[Tilt]]:
+def _events(circuit: Circuit, simulator: Simulator, needed: set[Slot]) -> tuple[list[Tilt], ...]:
     if has_thresholds(circuit.tape, needed) and circuit.noise_sizes(needed):
         return _Scout(circuit, simulator, needed).tilts()
     return [], []
@@ -95,9 +91,8 @@ class _Scout:
         self._circuit, self._simulator, self._needed = circuit, simulator, needed
         self._columns = lay_out(sizes := circuit.noise_sizes(needed))
         self._margins, self._generator = Margins(circuit.tape, needed), seeded_generator()
-        self._standard = Gaussian(
-            *torch.tensor([[0.0], [1.0]]).double().expand(2, sum(sizes.values()))
-        )
+        zeros = torch.zeros(sum(sizes.values()), dtype=torch.float64)
+        self._standard = Gaussian(zeros, zeros + 1)
         every_row = torch.arange(len(simulator.index))
         self._pilot(every_row[:: -(-len(every_row) // _PILOT_ROWS)])
         if len(every_row) > _PILOT_ROWS and (is_rare := (self._shares < _RARE).any(0)).any():
@@ -116,15 +111,14 @@ class _Scout:
         margins = (self._replay(z, part, torch.full_like(part, _ALL)) for part in parts)
         nearness = torch.cat([part[..., events].amax(1) for part in margins])
         votes = torch.cat([nearness.argmax(0), nearness.argmin(0)]).bincount()
-        return votes.argsort(descending=True, stable=True)[
-            : min(_MOST_ROWS, int(votes.count_nonzero()))
-        ]
+        count = min(_MOST_ROWS, int(votes.count_nonzero()))
+        return votes.argsort(descending=True, stable=True)[:count]
 
     def _scores(self, draws: int) -> Tensor:
         return torch.randn(1, draws, len(self._standard.means), generator=self._generator).double()
 
     def tilts(self) -> tuple[list[Tilt], list[Tilt]]:
-        """Return the tilts of the rare events, and of the uncommon ones."""
+        """Return the tilts of the rare events; and those followed by the uncommon ones'."""
         sought, found = self._worth_seeking(), list[tuple[int, int, Found]]()
         pending, searches, failures = sought.clone(), 0, 0
         while pending.any() and searches < _MOST_SEARCHES and failures < _MOST_FAILURES:
@@ -137,13 +131,11 @@ class _Scout:
             pending[settings, events] = False
             searches, failures = searches + len(events), failures + len(events) - len(results)
         self._follow_cascades(sought & (self._shares < _RARE), found)
-        tilts = [
-            (self._tilt(result, at), self._shares[at, event] < _RARE) for at, event, result in found
-        ]
-        rare, uncommon = (
-            [t for t, is_rare in tilts if t.scores and is_rare == kind] for kind in (True, False)
-        )
-        return rare, uncommon
+        rare, uncommon = list[Tilt](), list[Tilt]()
+        for at, event, result in found:
+            if (tilt := self._tilt(result, at)).scores:
+                (rare if self._shares[at, event] < _RARE else uncommon).append(tilt)
+        return rare, rare + uncommon
 
     def _follow_cascades(self, sought: Tensor, found: list[tuple[int, int, Found]]) -> None:
         """Seek each event again from the last that leads to it, which may have to happen first."""
@@ -154,17 +146,15 @@ class _Scout:
             before = tape.upstream(tape.steps[slots[event]].inputs)
             causes = {e: x.gaussian for at, e, x in found if at == setting and slots[e] in before}
             if causes:
-                results = self._search(
-                    torch.tensor([setting]), torch.tensor([event]), causes[max(causes)]
-                )
+                settings, events = torch.tensor([[setting], [event]])
+                results = self._search(settings, events, causes[max(causes)])
                 found += [(setting, event, result) for result in results.values()]
                 left -= 1
 
     def _search(self, settings: Tensor, events: Tensor, start: Gaussian) -> dict[int, Found]:
         def margins(z: Tensor, searches: Tensor) -> Tensor:
-            return self._replay(
-                z, self._rows[settings[searches]], self._holding[settings[searches]]
-            )
+            at = settings[searches]
+            return self._replay(z, self._rows[at], self._holding[at])
 
         matter = torch.stack([self._dimensions(event) for event in events.tolist()])
         return search(margins, events, matter, start, self._generator)
@@ -196,13 +186,10 @@ class _Scout:
 
     def _dimensions(self, event: int) -> Tensor:
         sources = self._circuit.tape.sources[self._margins.slots[event]]
-        return torch.tensor(
-            [
-                bool(sources >> self._circuit.noise[name][0] & 1)
-                for name, at in self._columns.items()
-                for _ in range(at.start, at.stop)
-            ]
-        )
+        matter = torch.zeros(len(self._standard.means), dtype=torch.bool)
+        for name, at in self._columns.items():
+            matter[at] = bool(sources >> self._circuit.noise[name][0] & 1)
+        return matter
 
     def _tilt(self, found: Found, setting: int) -> Tilt:
         scores = torch.stack(gaussian := found.gaussian)

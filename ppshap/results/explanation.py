@@ -3,6 +3,8 @@
 import operator
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,6 @@ from numpy.typing import NDArray
 from ppshap.errors import check_known, listing
 from ppshap.graphs.pattern import Edge
 from ppshap.printing import Printed
-from ppshap.results import exports
 from ppshap.results.averaging import central_interval
 from ppshap.results.edges import rank_edges
 
@@ -29,7 +30,34 @@ ROW_AXES = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Explanation(Printed):
+class Result(Printed):
+    """The names along a result's axes of rows, features and outputs."""
+
+    index: pd.Index
+    feature_names: list[Hashable]
+    output_names: list[Hashable] | None
+    target: str
+
+    def output_position(self, output: Hashable | None) -> tuple[int, ...]:
+        """Return the index into the axis of outputs; empty if there is no such axis."""
+        if (names := self.output_names) is None and output is None:
+            return ()
+        if names is None or output is None:
+            has = f"the outputs {listing(names)}. Choose one as output" if names else "one output"
+            raise ValueError(f"The target has {has}.")
+        check_known(output, names, "output", "one of the target's")
+        return (names.index(output),)
+
+    def _long_table(self, columns: dict[str, Array]) -> pd.DataFrame:
+        """Return one line for each row, feature and output."""
+        levels = {"row": self.index.to_flat_index(), "feature": self.feature_names}
+        levels |= {} if self.output_names is None else {"output": self.output_names}
+        index = pd.MultiIndex.from_product(list(levels.values()), names=list(levels))
+        return pd.DataFrame({name: array.ravel() for name, array in columns.items()}, index)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation(Result):
     """Shapley values with their Monte Carlo errors. Index it to select rows.
 
     A vector or many-class target adds a last axis, named by ``output_names``, to every array
@@ -66,16 +94,12 @@ class Explanation(Printed):
     spread_stderr: Array
     num_samples: NDArray[np.int64]
     data: np.ndarray
-    index: pd.Index
     model_weights: Array
     model_names: list[Hashable]
     ancestor_probability: Array
     edges: list[Edge]
     model_edges: Array
-    feature_names: list[Hashable]
     members: list[list[str]]
-    output_names: list[Hashable] | None
-    target: str
     payoff: str
     orderings: str
     estimator: str
@@ -96,7 +120,7 @@ class Explanation(Printed):
 
     def for_output(self, output: Hashable | None) -> Explanation:
         """Select one class or entry of the target, and drop that axis."""
-        if not (last := output_position(self.output_names, output)):
+        if not (last := self.output_position(output)):
             return self
         arrays = ROW_AXES.keys() - {"data", "index", "num_samples"}
         selected = {name: getattr(self, name)[(..., *last)] for name in arrays}
@@ -154,7 +178,7 @@ class Explanation(Printed):
         by_feature = self.ancestor_probability.reshape(-1, *[1] * (self.values.ndim - 2))
         columns["p_ancestor"] = np.broadcast_to(by_feature, self.values.shape)
         columns["stderr"] = self.stderr
-        return long_table(columns, self.index, self.feature_names, self.output_names)
+        return self._long_table(columns)
 
     def importance(self, prob: float = 0.9) -> pd.DataFrame:
         """Return one line per feature: the mean size of its values, with the doubt about that."""
@@ -165,8 +189,7 @@ class Explanation(Printed):
             ends = central_interval(by_model, self.model_weights, prob)
             columns["lower"], columns["upper"] = ends
         columns["stderr"] = self.stderr.mean(0)  # a bound, since rows share their noise
-        table = long_table(columns, self.index[:1], self.feature_names, self.output_names)
-        return table.droplevel("row")
+        return self[:1]._long_table(columns).droplevel("row")
 
     def to_shap(self, prob: float = 0.9) -> Any:
         """Return a ``shap.Explanation``, with `interval` as its bounds if there is one."""
@@ -176,14 +199,30 @@ class Explanation(Printed):
             lower, upper = self.interval(prob)
             arrays["lower_bounds"] = np.minimum(lower, self.values)
             arrays["upper_bounds"] = np.maximum(upper, self.values)
-        names = {"feature_names": self.feature_names, "output_names": self.output_names}
-        return exports.to_shap(self.data, names, **arrays)
+        # shap's plots write to their input, and take no tuple or array as a feature's value.
+        as_scalars = np.frompyfunc(lambda cell: cell if np.isscalar(cell) else str(cell), 1, 1)
+        return _library("shap").Explanation(
+            data=as_scalars(self.data) if self.data.dtype == object else self.data.copy(),
+            feature_names=list(map(str, self.feature_names)),
+            output_names=self.output_names and list(map(str, self.output_names)),
+            **{field: array.copy() for field, array in arrays.items()},
+        )
 
     def to_shapiq(self, row: int = 0, output: Hashable | None = None) -> Any:
         """Return one row's ``shapiq.InteractionValues``."""
         e = self[operator.index(row)].for_output(output)
-        draws = int(e.num_samples[0])
-        return exports.to_shapiq(float(e.base_values[0]), e.values[0], bool(e.stderr.any()), draws)
+        draws, base, count = int(e.num_samples[0]), float(e.base_values[0]), len(e.feature_names)
+        return _library("shapiq").InteractionValues(
+            np.append(base, e.values[0]),
+            index="SV",
+            min_order=0,
+            max_order=1,
+            n_players=count,
+            interaction_lookup={(): 0} | {(i,): i + 1 for i in range(count)},
+            estimated=bool(e.stderr.any()) or draws > 0,
+            estimation_budget=draws or None,
+            baseline_value=base,
+        )
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
@@ -204,25 +243,9 @@ class Explanation(Printed):
         return title, table, f"largest stderr {self.stderr.max(initial=0):.2g}"
 
 
-def output_position(names: list[Hashable] | None, output: Hashable | None) -> tuple[int, ...]:
-    """Return the index into the axis of outputs; empty if there is no such axis."""
-    if names is None and output is None:
-        return ()
-    if names is None or output is None:
-        has = f"the outputs {listing(names)}. Choose one as output" if names else "only one output"
-        raise ValueError(f"The target has {has}.")
-    check_known(output, names, "output", "one of the target's")
-    return (names.index(output),)
-
-
-def long_table(
-    columns: dict[str, Array],
-    rows: pd.Index,
-    features: list[Hashable],
-    outputs: list[Hashable] | None,
-) -> pd.DataFrame:
-    """Return one line for each row, feature and output."""
-    levels = {"row": rows.to_flat_index(), "feature": features}
-    levels |= {} if outputs is None else {"output": outputs}
-    index = pd.MultiIndex.from_product(list(levels.values()), names=list(levels))
-    return pd.DataFrame({name: array.ravel() for name, array in columns.items()}, index)
+def _library(name: str) -> ModuleType:
+    try:
+        return import_module(name)
+    except ModuleNotFoundError as error:
+        error.add_note(f"to_{name} needs that package: pip install {name}")
+        raise

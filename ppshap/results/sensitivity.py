@@ -1,6 +1,6 @@
 """The result of `ppshap.sensitivity`."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,15 +9,14 @@ import pandas as pd
 from ppshap.graphs.pattern import Edge
 from ppshap.models.candidates import Candidates
 from ppshap.models.structural import StructuralModel
-from ppshap.printing import Printed
-from ppshap.results.explanation import Array, long_table
+from ppshap.results.explanation import Array, Result
 from ppshap.weights import Weights, probabilities
 
 LEVEL = 0.01  # the p-value below which a scenario is ruled out
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Sensitivity(Printed):
+class Sensitivity(Result):
     """Values along a sweep of unmeasured confounding.
 
     A vector or many-class target adds a last axis to every array that has rows.
@@ -44,10 +43,6 @@ class Sensitivity(Printed):
     yardsticks: pd.Series
     models: list[StructuralModel | None]
     between: list[Edge]
-    index: pd.Index
-    feature_names: list[Hashable]
-    output_names: list[Hashable] | None
-    target: str
 
     @property
     def ruled_out(self) -> np.ndarray:
@@ -81,7 +76,7 @@ class Sensitivity(Printed):
             "tipping_point": self.tipping_points,
             "rank_change": np.broadcast_to(self.rank_changes[:, None], self.unconfounded.shape),
         }
-        return long_table(columns, self.index, self.feature_names, self.output_names)
+        return self._long_table(columns)
 
     def _parts(self) -> tuple[str, pd.DataFrame, str]:
         pairs = ", ".join(f"{a} <-> {b}" for a, b in self.between)

@@ -1,7 +1,7 @@
 """The observational payoff of a discrete network, exactly."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -15,6 +15,7 @@ from ppshap.errors import listing
 from ppshap.games.game import Exact
 from ppshap.games.players import Players
 from ppshap.graphs.acyclic import with_ancestors
+from ppshap.models.mechanisms import Values
 from ppshap.noise import NoiseSequence
 from ppshap.programs.handlers import Statement
 from ppshap.programs.simulator import Simulator
@@ -27,7 +28,7 @@ _MAX_CASES, _MAX_LOOPED_CASES = 2**17, 2**11  # of a site's parents; looped, eac
 _MAX_BATCH = 2**12  # pieces of evidence at once
 _TASK_BATCHES = _MIN_TASK_ROWS = 4  # enough to be worth sending to a worker
 # Maps a site, a reading and each parent's values, (cases, ...), to that reading in each case.
-_Lookup = Callable[[str, str, Mapping[str, Tensor]], Tensor]
+_Lookup = Callable[[str, str, Values], Tensor]
 
 
 def evaluate(problem: Problem) -> Evaluation | None:
@@ -92,18 +93,13 @@ class DiscreteNetwork(Exact):
         self.relevant = torch.tensor([bool(names) for names in players.members])
         self.task_rows = max(_MIN_TASK_ROWS, _TASK_BATCHES * self.batch >> int(self.relevant.sum()))
 
-        self._evidence = [
-            (player, self._names.index(name), self._evidence_of(name))
-            for player, names in enumerate(players.members)
-            for name in names
-        ]
+        self._evidence, program = list[tuple[int, int, Tensor]](), simulator.program
+        for name, player in players.owner.items():
+            held = program.as_meant(name, simulator.held[name])
+            matches = _matches(self._domains[name], held, name in program.rounded)
+            self._evidence.append((player, self._names.index(name), matches))
         for rows in torch.arange(len(simulator.index)).split(self.batch):
             self.exactly(self.relevant[:, None], rows)  # impossible rows are refused at once
-
-    def _evidence_of(self, name: str) -> Tensor:
-        program = self._simulator.program
-        rows = program.as_meant(name, self._simulator.held[name])
-        return _matches(self._domains[name], rows, name in program.rounded)
 
     def _grid(self, names: list[str]) -> tuple[list[str], dict[str, Tensor]]:
         """Return ``names`` in order, and all the combinations of their values."""
@@ -169,23 +165,23 @@ def _matches(domain: Tensor, values: Tensor, rounded: bool = False) -> Tensor:
 
 
 def _read(
-    target: Target, statement: Statement, natural: Tensor, held: Tensor | None
+    target: Target, site: Statement, natural: Tensor, held: Tensor | None
 ) -> dict[str, Tensor]:
-    readings = target.read(statement, natural, held)
-    if _is_fixed(statement):
+    readings = target.read(site, natural, held)
+    if _is_fixed(site):
         return readings | {"value": natural}
-    chances = families.probabilities(statement.distribution)
+    chances = families.probabilities(site.distribution)
     return readings if chances is None else readings | {"probabilities": chances}
 
 
-def _of_values(simulator: Simulator, target: Target, grid: Mapping[str, Tensor]) -> Tensor:
+def _of_values(simulator: Simulator, target: Target, grid: Values) -> Tensor:
     if not target.site:
         return target([grid[name][None] for name in target.sites])
     statement, drawn = simulator.statements[target.name], target.by_draws()
     return target([torch.stack([drawn.pick(statement, x, None) for x in grid[target.name]])[None]])
 
 
-def _by_replay(trace: Trace, name: str, reading: str, grid: Mapping[str, Tensor]) -> Tensor:
+def _by_replay(trace: Trace, name: str, reading: str, grid: Values) -> Tensor:
     output = trace.sites[name].readings[reading]
     known = {trace.sites[parent].value: values[None] for parent, values in grid.items()}
     plan = Plan(trace.tape, trace.tape.upstream([output], known) - set(known), [output])
@@ -193,7 +189,7 @@ def _by_replay(trace: Trace, name: str, reading: str, grid: Mapping[str, Tensor]
 
 
 def _by_running(
-    simulator: Simulator, read: Reader, name: str, reading: str, grid: Mapping[str, Tensor]
+    simulator: Simulator, read: Reader, name: str, reading: str, grid: Values
 ) -> Tensor:
     noise, found = NoiseSequence({}, seed=0).block(0, 1), []
 
