@@ -21,7 +21,7 @@ from ppshap.models.chain import ChainModel, Component
 from ppshap.models.columns import OneHot
 from ppshap.models.distributions import Numbered, score_range
 from ppshap.models.linear import assembled
-from ppshap.models.mechanisms import Learned, Mechanism
+from ppshap.models.mechanisms import Equation, Learned, Mechanism
 from ppshap.models.structural import StructuralModel
 from ppshap.noise import seeded_generator
 from ppshap.tapes.precision import working_precision
@@ -71,7 +71,11 @@ class Fitter:
                 self._learners[node, parents] = self._choose(node, parents)
             learner, score = self._learners[node, parents]
             mechanism = learner(self._sample(resample))
-        return replace(mechanism, score=score) if isinstance(mechanism, Learned) else mechanism
+        if score is None:  # it keeps any that its learner gave it
+            return mechanism
+        if isinstance(mechanism, Equation):
+            return mechanism._replace(score=score)
+        return replace(mechanism, score=score)
 
     def _dummy(self, node: str, parents: frozenset[str], resample: int) -> Mechanism:
         one_hot = cast(OneHot, self.sample.columns[node].one_hot)

@@ -398,6 +398,15 @@ def test_a_bootstrap_keeps_rare_values_and_a_regressors_noise():
         assert model.mechanisms["y"].score < 0.3  # one neighbour doubles the noise's variance
 
 
+def test_a_line_that_is_chosen_is_scored_on_the_rows_held_out():
+    a, noise = np.random.default_rng(0).normal(size=(2, 300))
+    data, graph = pd.DataFrame({"a": a, "y": a + noise}), nx.DiGraph(["ay"])
+    chosen = [fit(graph, data, random_state=seed).mechanisms["y"] for seed in (0, 1)]
+    assert chosen[0].weights == chosen[1].weights
+    assert chosen[0].score != chosen[1].score  # each seed has other folds
+    assert chosen[0].score == pytest.approx(data.a.corr(data.y) ** 2, abs=0.03)
+
+
 def test_a_classifier_stands_for_the_nodes_own_second_class():
     a, noise = np.random.default_rng(0).normal(size=(2, 500))
     data = pd.DataFrame(
