@@ -86,7 +86,9 @@ def resolve(
 
 def _blocks(blocks: Sequence[Collection[Hashable]], players: Players) -> Orderings:
     if not all(isinstance(block, Collection) and not isinstance(block, str) for block in blocks):
-        raise TypeError('orderings must list blocks that arrive in turn: [["a", "b"], ["c"]].')
+        raise TypeError(
+            'A list of orderings holds blocks that arrive in turn: [["a", "b"], ["c"]].'
+        )
     positions = iter(players.positions(chain.from_iterable(blocks), "the blocks"))
     return Orderings([Uniform(list(islice(positions, len(block)))) for block in blocks])
 
