@@ -1,5 +1,6 @@
 """Everything that some code can read, as a list that shows whether a run has changed it."""
 
+import dis
 import gc
 import io
 import pickle
@@ -7,8 +8,10 @@ import random
 import weakref
 import zlib
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from types import FrameType, FunctionType, ModuleType
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import pairwise
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +19,6 @@ import torch
 from torch import Tensor
 
 from ppshap.obstacles import Line, is_users, module_of, package
-from ppshap.purity.bytecode import catching_line, names_read
 from ppshap.tapes.memory import address
 
 GENERATORS = (
@@ -30,6 +32,14 @@ _ATOMS = (type(None), int, float, complex, str, bytes, np.generic)
 # Their objects keep books of their own, which no model computes with.
 _BOOKKEEPERS = frozenset(["logging", "ppshap", "pyro", "threading", "tqdm"])
 _REFLECTION = frozenset(["__dict__", "attrgetter", "getattr", "vars"])
+_ADDING = frozenset(["+=", "-=", "*=", "/=", "append", "extend"])
+# Errors that come of names and types, which are the same on every draw.
+_NOT_BY_VALUES = frozenset(
+    """
+    AttributeError ImportError KeyError KeyboardInterrupt ModuleNotFoundError NotImplementedError
+    StopIteration TypeError
+    """.split()  # noqa: SIM905
+)
 
 
 class Entry(NamedTuple):
@@ -48,15 +58,9 @@ class State:
         scopes = {frame.f_code: frame.f_globals for frame in frames}
         self._names = {name: line for code in scopes for name, line in names_read(code).items()}
         self._scopes, self._mentioned = scopes, {name for code in scopes for name in code.co_names}
-
-    @property
-    def literals(self) -> list[float]:
-        return [x for code in self._scopes for x in code.co_consts if isinstance(x, float)]
-
-    @property
-    def catching(self) -> Line | None:
-        """Where the code catches an error that a sampled value could cause."""
-        return next(filter(None, map(catching_line, self._scopes)), None)
+        self.literals = [x for code in scopes for x in code.co_consts if isinstance(x, float)]
+        # Where the code catches an error that a sampled value could cause.
+        self.catching = next(filter(None, map(catching_line, scopes)), None)
 
     def entries(self) -> list[Entry]:
         entries = [Entry(random, random.getstate(), None)]
@@ -86,7 +90,7 @@ class State:
 
     def _parts(self, value: object) -> Iterator[tuple[object, Line | None]]:
         kind, parts = type(value), list[object]()
-        if isinstance(value, ModuleType):
+        if isinstance(value, ModuleType | Tensor):
             yield from _named(vars(value), self._names)
         elif isinstance(value, type):
             for cls in (cls for cls in value.__mro__ if is_users(cls.__module__)):
@@ -96,8 +100,6 @@ class State:
             parts = [value.__defaults__, value.__kwdefaults__]
         elif isinstance(value, np.ndarray):
             parts = list(value.flat) if value.dtype == object else []
-        elif isinstance(value, Tensor):
-            yield from _named(vars(value), self._names)
         elif isinstance(value, GENERATORS) or is_opaque(value):
             return
         elif is_users(kind.__module__) and self._goes_by_name(value):
@@ -125,9 +127,7 @@ def is_opaque(value: object) -> bool:
     return step is not None and not isinstance(step, FunctionType) and not is_output
 
 
-def _named(
-    scope: Mapping[str, object], names: Mapping[str, Line]
-) -> Iterable[tuple[object, Line | None]]:
+def _named(scope: Mapping[str, object], names: Mapping[str, Line]) -> list[tuple[object, Line]]:
     return [(scope[name], line) for name, line in names.items() if name in scope]
 
 
@@ -142,3 +142,36 @@ def _contents(value: object) -> Hashable:
     if isinstance(value, bytearray) or type(value).__module__ == "array":
         return bytes(value)  # type: ignore[call-overload]
     return type(value).__name__
+
+
+@lru_cache(4096)
+def names_read(code: CodeType) -> dict[str, Line]:
+    """Return each name with its first line. A tally or a log that is only added to is not read."""
+    starts = [
+        (x, (x.positions.lineno, x.positions.col_offset))
+        for x in dis.get_instructions(code)
+        if x.positions
+    ]
+    # The names on the left of `+=` or `.append` begin where that operation does.
+    additions = {
+        start
+        for x, start in starts
+        if {"BINARY_OP": x.argrepr, "LOAD_ATTR": x.argval}.get(x.opname) in _ADDING
+    }
+    names: dict[str, Line] = {}
+    for x, (number, column) in starts:
+        is_read = x.opname.startswith(("LOAD", "IMPORT")) and isinstance(x.argval, str)
+        if is_read and (column is None or (number, column) not in additions):
+            names.setdefault(x.argval, Line(code.co_filename, number or code.co_firstlineno))
+    return names
+
+
+@lru_cache(4096)
+def catching_line(code: CodeType) -> Line | None:
+    """Return where the code catches an error that may depend on a value: a branch in disguise."""
+    for before, x in pairwise(dis.get_instructions(code)):
+        is_bare = (before.opname, x.opname) == ("PUSH_EXC_INFO", "POP_TOP")
+        is_named = x.opname == "CHECK_EXC_MATCH" and before.argval not in _NOT_BY_VALUES
+        if is_bare or is_named or x.argval == "suppress":
+            return Line(code.co_filename, x.line_number or code.co_firstlineno)
+    return None
