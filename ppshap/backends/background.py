@@ -1,21 +1,25 @@
 """The marginal payoff of a predictor on reference rows: classic SHAP."""
 
 from collections.abc import Hashable
-from functools import cached_property
+from functools import cached_property, partial
 
 import pandas as pd
 import torch
 from torch import Tensor
 
 from ppshap.backends.backend import OVERHEAD, Evaluation, Problem, draws_that_fit
+from ppshap.games.estimate import Estimate, mean
 from ppshap.games.game import Exact
 from ppshap.games.players import Players
 from ppshap.noise import Noise
 from ppshap.proposal import Tilt, blind_tilts
 from ppshap.targets.target import Target
+from ppshap.trees.evaluator import Evaluator
+from ppshap.trees.shapley import shapley_values
 
 _MAX_PREDICTIONS, _FEW_COALITIONS = 2**22, 16  # enumerate within either; beyond, sampling wins
 _TASK_PREDICTIONS, _MIN_TASK_ROWS = 2**20, 4  # enough to be worth sending to a worker
+_FEW_PREDICTIONS = 2**11  # making these takes less time than reading trees and checking them
 
 
 def evaluate(problem: Problem) -> Evaluation | None:
@@ -29,8 +33,13 @@ def evaluate(problem: Problem) -> Evaluation | None:
             "the target."
         )
     table = reference.beside(question.table).rename(columns=str)
-    game = BackgroundPrediction(question.target, problem.players, table, len(question.table))
-    return Evaluation("background", game, question.target, None)
+    target, players, rows = question.target, problem.players, len(question.table)
+    if (rows * len(reference.table)) << len(players) > _FEW_PREDICTIONS:
+        target = target.by_trees(table)
+    game, index = BackgroundPrediction(target, players, table, rows), problem.index
+    if target.trees and not target.trees.ensemble.link and index.uniform and not index.silent:
+        game.closed_form = partial(game.sum_of_trees, target.trees)
+    return Evaluation("trees" if game.closed_form else "background", game, target, None)
 
 
 class BackgroundPrediction(Exact):
@@ -68,6 +77,16 @@ class BackgroundPrediction(Exact):
             means.append(draws[:, 0] + (draws - draws[:, :1]).mean(1))
         return torch.cat(means).unflatten(0, (len(rows), -1))
 
+    def sum_of_trees(self, trees: Evaluator, rows: Tensor) -> Estimate:
+        """Return the Shapley values, in closed form, of a target that is the sum of ``trees``."""
+        encoded = trees.ensemble.encoded(list(self._columns.values()))
+        assert encoded  # the trees were checked on this table
+        own, others = ([x[some.numpy()] for x in encoded] for some in (rows, self._references))
+        owners = [self._owner[name] for name in self._columns]
+        values = shapley_values(trees.ensemble, own, others, owners, len(self.relevant))
+        base, full = mean(torch.from_numpy(trees(others)), 0), torch.from_numpy(trees(own))
+        return Estimate.exact(torch.from_numpy(values), base, full)
+
     def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
         picks = (noise.uniform("reference row", 1)[:, 0] * len(self._references)).long()
         return self._predict(coalitions[:, None], rows, self._by_prediction[picks])
@@ -97,5 +116,6 @@ class BackgroundPrediction(Exact):
         shape, columns = (len(rows), len(references)), {}
         for name, column in self._columns.items():
             sources = torch.where(held[self._owner[name]], rows[:, None], references).expand(shape)
-            columns[name] = column.take(sources.flatten().numpy()).reset_index(drop=True)
+            taken = column.array.take(sources.flatten().numpy())
+            columns[name] = pd.Series(taken, dtype=column.dtype, copy=False)
         return self._target.checked(self._target.of_columns(columns, shape), self._index, rows)

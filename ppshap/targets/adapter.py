@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Collection, Hashable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,11 @@ from torch import Tensor
 from ppshap.tapes.devices import CPU
 from ppshap.targets.column_order import column_names, is_sized, order_for, respelt
 from ppshap.targets.networks import Network
+from ppshap.trees.call import Call
+from ppshap.trees.check import agrees
+from ppshap.trees.choice import evaluator_for, reader_for
+from ppshap.trees.ensemble import UnreadableError
+from ppshap.trees.evaluator import Evaluator
 
 _METHODS = ("predict_proba", "inplace_predict", "predict")
 _SUM_ROUNDING = 1e-5  # of probabilities in float32
@@ -37,6 +43,7 @@ class Adapter:
         by_position: Whether it is known to read its columns only by their order.
         order_is_stated: Whether the user vouches for the order in which columns come.
         may_be_affine: Whether all its parts are of affine types, unaltered.
+        is_trees: Whether it is a known method of a known kind of tree ensemble, unaltered.
         classes: The names of a classifier's outputs, if they are classes.
         second_class: The class that a classifier of two stands for.
     """
@@ -68,6 +75,9 @@ class Adapter:
         self.order_is_stated = False
         unwrapped = self._call in (self._owner, getattr(self._owner, method, None))
         self.may_be_affine = unwrapped and _is_affine(self._owner, method)
+        self._method = _plain_method(self._call)
+        self._reader = self._method and reader_for(*self._method)
+        self.is_trees = bool(self._reader)
         self.classes: list[Hashable] | None = None
         self.second_class: Hashable | None = None
         self._order: list[Hashable] | None = None
@@ -110,6 +120,18 @@ class Adapter:
             array = self._numbers(result, len(table))
             array = self._probabilities(array, inputs) if self._classifies else array
         return torch.tensor(np.ascontiguousarray(array), dtype=torch.float64)
+
+    def trees(self, table: pd.DataFrame) -> Evaluator | None:
+        """Return its trees, if they can be read and predict as it does on and around ``table``."""
+        if not (self._method and self._reader):
+            return None
+        dtypes = [table[:1].to_numpy().dtype] * table.shape[1] if self.by_position else table.dtypes
+        # Another release of a library may store its trees otherwise.
+        with suppress(UnreadableError, AttributeError, LookupError, TypeError, ValueError):
+            trees = evaluator_for(self._reader(Call(*self._method, list(dtypes), self.by_position)))
+            if agrees(trees, lambda points: self(points).numpy(), table.reset_index(drop=True)):
+                return trees
+        return None
 
     def _arranged(self, table: pd.DataFrame) -> pd.DataFrame:
         if self._columns:
@@ -164,6 +186,18 @@ def _unwrapped(predictor: object) -> Any:
     while isinstance(predictor, partial) and not predictor.args:
         predictor = predictor.func
     return predictor
+
+
+def _plain_method(call: Any) -> tuple[object, str, dict[str, object]] | None:
+    """Return the one estimator that gets the table, its method and keywords, if none is altered."""
+    keywords: dict[str, object] = {}
+    while type(call) is partial and not call.args:
+        call, keywords = call.func, call.keywords | keywords
+    owner, name = getattr(call, "__self__", None), getattr(call, "__name__", "")
+    estimator, *later = _steps(owner)
+    if later or call != getattr(owner, name, None) or (keywords and estimator is not owner):
+        return None
+    return None if _is_patched(estimator) else (estimator, name, keywords)
 
 
 def _classes(classifier: object) -> list[Hashable]:

@@ -70,7 +70,7 @@ class Predictor(Target):
 
     def on_model(self, model: Model, simulated: bool) -> Self:
         """Discrete features get the dtypes of the model's table, or else of the rows."""
-        bound = copy.copy(self)
+        bound = copy.copy(self._read)
         bound._decoders = {name: column.decode for name, column in model.columns.items()}
         for name, dtype in zip(self.sites, self._table.dtypes, strict=True) if simulated else ():
             natural, site = model.simulator.naturals[name], model.simulator.statements[name]
@@ -83,13 +83,25 @@ class Predictor(Target):
                 bound._decoders.setdefault(name, partial(_restored, dtype=dtype))
         return bound
 
+    def by_trees(self, table: pd.DataFrame) -> Self:
+        if not self.adapter.is_trees:
+            return self
+        bound = copy.copy(self)
+        bound.trees = self.adapter.trees(table[self.sites].set_axis(self._labels, axis=1))
+        return bound
+
+    @cached_property
+    def _read(self) -> Self:
+        """Its trees are read once, for all models."""
+        return self.by_trees(self._table.rename(columns=str))
+
     def as_node[M: Extensible](self, model: M) -> tuple[M, str] | None:
         return (model.with_sink(_SINK, self._equation), _SINK) if self._equation else None
 
     def verified(self, full: Tensor, size: Tensor) -> Tensor:
         """Raise if a row's prediction changed with its batch; else undo any rounding in it."""
         gaps = (full - self._predictions).abs()
-        if (gaps > _ROUNDING_32 * size.amax(0)).any():
+        if not self.adapter.is_trees and (gaps > _ROUNDING_32 * size.amax(0)).any():
             raise ValueError(
                 f"{self.name} gives a row different predictions in different batches. It must not "
                 "be random, sort its rows or use statistics of the batch."
@@ -125,6 +137,10 @@ class Predictor(Target):
         return Equation(tuple(self.sites), tuple((gains / steps).tolist()), float(at_zero), 0.0)
 
     def of_columns(self, columns: Mapping[str, pd.Series], shape: Sequence[int]) -> Tensor:
+        if self.trees and (
+            encoded := self.trees.ensemble.encoded([columns[n] for n in self.sites])
+        ):
+            return torch.from_numpy(self.trees(encoded)).reshape(*shape, -1)
         table = pd.DataFrame({label: columns[str(label)] for label in self._labels})
         return self.adapter(table).reshape(*shape, -1)
 

@@ -14,6 +14,7 @@ from ppshap.models.model import Model
 from ppshap.programs.handlers import Statement
 from ppshap.programs.trace import Trace
 from ppshap.tapes.tape import Slot
+from ppshap.trees.evaluator import Evaluator
 
 
 class Extensible(Protocol):
@@ -31,6 +32,7 @@ class Target(ABC):
         may_be_affine: Whether it is worth asking `as_node`.
         output_shape, output_names: Those of its value in one run, and any names that they have.
         is_bounded: Whether it is known to have no tails.
+        trees: The trees that it is evaluated by, if it is.
     """
 
     name: str
@@ -42,6 +44,7 @@ class Target(ABC):
     output_shape: tuple[int, ...] = ()
     output_names: list[Hashable] | None = None
     is_bounded = False
+    trees: Evaluator | None = None
 
     def features(
         self, columns: Sequence[Hashable], stated: Sequence[Hashable] | None
@@ -56,6 +59,10 @@ class Target(ABC):
     @abstractmethod
     def on_model(self, model: Model, simulated: bool) -> Self:
         """Return it for one model, which is to be run as a program if ``simulated``."""
+
+    def by_trees(self, table: pd.DataFrame) -> Self:
+        """Return it with its `trees`, if it has any that hold for the `sites` in this table."""
+        return self
 
     @abstractmethod
     def as_node[M: Extensible](self, model: M) -> tuple[M, str] | None:
