@@ -54,8 +54,8 @@ def on_background(background, estimator, rows):
     called, slow = explain(few, target=lambda x: estimator.predict(x))
     gaps = abs(read.values - values).max(), abs(read.values[:5] - called.values).max()
     return (
-        f"{seconds:.3f} s; TreeExplainer {theirs:.3f} s ({theirs / seconds:.1f}x), gap {gaps[0]:.0e}; "
-        f"calling predict {slow / len(few):.2f} s a row, gap {gaps[1]:.0e}"
+        f"{seconds:.3f} s; TreeExplainer {theirs:.3f} s ({theirs / seconds:.1f}x), "
+        f"gap {gaps[0]:.0e}; calling predict {slow / len(few):.2f} s a row, gap {gaps[1]:.0e}"
     )
 
 

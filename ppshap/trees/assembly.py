@@ -44,10 +44,10 @@ def load_index(name: str, kind: str, array: str, index: object) -> str:
 
 
 def splat(name: str, kind: str, lanes: int, scalar: str) -> str:
-    vector = f"<{lanes} x {kind}>"
+    vector, zeros = f"<{lanes} x {kind}>", f"<{lanes} x i32> zeroinitializer"
     return f"""
         %{name}.one = insertelement {vector} poison, {kind} %{scalar}, i64 0
-        %{name} = shufflevector {vector} %{name}.one, {vector} poison, <{lanes} x i32> zeroinitializer
+        %{name} = shufflevector {vector} %{name}.one, {vector} poison, {zeros}
     """
 
 

@@ -29,7 +29,7 @@ _READERS: list[tuple[str, str, Reader, Mapping[str, object]]] = [
     ("lightgbm", _LIGHTGBM, lgbm.read, {"raw_score": True}),
 ]
 _METHODS = "decision_function", "inplace_predict", "predict", "predict_proba"
-_SPLITS_PER_STEP = 30  # a sweep tries about this many in the time of one step of a walk
+_SPLITS_PER_STEP = 50  # a sweep tries about this many in the time of one step of a walk
 
 
 def reader_for(estimator: object, method: str, keywords: Mapping[str, object]) -> Reader | None:

@@ -107,8 +107,9 @@ class Ensemble:
 
     def write_numbers(self, encoded: Sequence[np.ndarray], part: slice, out: np.ndarray) -> None:
         """Write some points' numeric columns at the top left of ``out``."""
-        for row, feature in zip(out, self.numeric, strict=False):
-            row[: len(values)] = (values := encoded[feature][part])
+        for row, feature in zip(out, self.numeric.tolist(), strict=False):
+            values = encoded[feature][part]
+            row[: len(values)] = values
 
     def write_sides(self, encoded: Sequence[np.ndarray], part: slice, out: np.ndarray) -> None:
         """Write their other columns at its bottom left."""

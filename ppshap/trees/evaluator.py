@@ -9,9 +9,10 @@ from ppshap.kernel.native import on_cores
 from ppshap.trees.assembly import at, load, load_index, loop
 from ppshap.trees.ensemble import Ensemble
 
-BLOCK = 256  # points whose leaves are found before they are added up
-_JOB_NUMBERS, _MAX_JOB_BLOCKS = 2**16, 15  # a job's columns should stay in the second-level cache
-_UNROLLED = 8
+BLOCK = 128  # points whose leaves are found together; a byte for each stays in registers
+_JOB_NUMBERS = 2**16  # a job's columns should stay in the second-level cache
+_FEWEST_BLOCKS, _MOST_BLOCKS = 3, 63  # in a job, to outweigh Python but leave jobs for all cores
+_ADDED = 16  # leaves at once
 
 
 class Evaluator(ABC):
@@ -19,8 +20,8 @@ class Evaluator(ABC):
 
     def __init__(self, ensemble: Ensemble) -> None:
         self.ensemble = ensemble
-        blocks = _JOB_NUMBERS // (BLOCK * len(ensemble.features))
-        self.stride = BLOCK * min(blocks | 1, _MAX_JOB_BLOCKS)  # odd, to spread over cache sets
+        blocks = _JOB_NUMBERS // (BLOCK * len(ensemble.features)) | 1  # odd, for the cache's sets
+        self.stride = BLOCK * min(max(blocks, _FEWEST_BLOCKS), _MOST_BLOCKS)
 
     def __call__(self, encoded: Sequence[np.ndarray]) -> np.ndarray:
         """Map what `Ensemble.encoded` returns to ``(points, outputs)``."""
@@ -70,15 +71,20 @@ def summing(name: str, kind: str, finding: str) -> str:
         finding: Stores at ``%leaves`` where the points from ``%block`` on end up, as ``kind``,
             in the tree that runs from ``%start`` to ``%stop`` in ``%nodes``.
     """
+    vector, gathered = f"<{_ADDED} x double>", "poison"
     adding = at("some.leaves", kind, "leaves", "%i") + at("some.sums", "double", "own.sums", "%i")
-    for lane in range(_UNROLLED):
+    for i in range(_ADDED):
         adding += f"""
-            {load_index(f"leaf{lane}", kind, "some.leaves", lane)}
-            {load(f"value{lane}", "double", "own.values", f"%leaf{lane}")}
-            {load(f"sum{lane}", "double", "some.sums", lane)}
-            %more{lane} = fadd double %sum{lane}, %value{lane}
-            store double %more{lane}, ptr %sum{lane}.at
+            {load_index(f"leaf{i}", kind, "some.leaves", i)}
+            {load(f"value{i}", "double", "own.values", f"%leaf{i}")}
+            %values{i} = insertelement {vector} {gathered}, double %value{i}, i64 {i}
         """
+        gathered = f"%values{i}"
+    adding += f"""
+        %before = load {vector}, ptr %some.sums, align 8
+        %after = fadd {vector} %before, {gathered}
+        store {vector} %after, ptr %some.sums, align 8
+    """
     for_output = f"""
         %values.row = mul i64 %k, %size
         %values.from = add i64 %values.row, %start
@@ -87,7 +93,7 @@ def summing(name: str, kind: str, finding: str) -> str:
         %sums.row = mul i64 %output, %stride
         %sums.from = add i64 %sums.row, %block
         {at("own.sums", "double", "sums", "%sums.from")}
-        {loop("i", 0, BLOCK, adding, _UNROLLED)}
+        {loop("i", 0, BLOCK, adding, _ADDED)}
     """
     for_tree = f"""
         {load("start", "i64", "starts", "%tree")}

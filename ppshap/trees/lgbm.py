@@ -26,7 +26,7 @@ type _Section = Mapping[str, str]
 
 def read(call: Call) -> Ensemble:
     booster = getattr(call.estimator, "booster_", call.estimator)
-    settings = getattr(call.estimator, "get_params", dict)()
+    settings: Mapping[str, object] = getattr(call.estimator, "get_params", dict)()
     rounds_inputs = call.is_array and call.dtypes[0].kind != "f"  # such an array becomes float32
     if rounds_inputs or any("pred" in name for name in settings):  # as in pred_early_stop
         raise UnreadableError
@@ -80,7 +80,7 @@ def _nodes(trees: Sequence[_Section], scale: float, outputs: int) -> Nodes:
     owner, node = np.arange(len(trees)).repeat(leaves - 1), np.flatnonzero(is_split)
     subsets = {
         int(node[split]): members(bitsets[owner[split]][int(threshold[split])])
-        for split in np.flatnonzero(kind & _CATEGORICAL)
+        for split in np.flatnonzero(kind & _CATEGORICAL).tolist()
     }
     around_zero = np.where(threshold < 0, np.nextafter(-_ZERO, -np.inf), _ZERO)
     return Nodes(

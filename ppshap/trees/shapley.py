@@ -1,9 +1,9 @@
 """Exact Shapley values of a sum of trees, where absent features come from reference rows.
 
-Take one row and one reference. A leaf is reached if some ``a`` players are held and ``b`` others are
+For one row and one reference, a leaf is reached if some ``a`` players are held and ``b`` others are
 not. Each of the first gains ``(a - 1)! b! / (a + b)!`` of its value, and each of the others loses
-``a! (b - 1)! / (a + b)!`` (Lundberg et al. 2020). Here the references go down a tree together, as a
-set of bits, so those that take the same way cost no more than one.
+``a! (b - 1)! / (a + b)!``, as in shap's TreeExplainer. But the references go down a tree together,
+as a set of bits, so those that take the same way cost no more than one.
 """
 
 from collections.abc import Callable, Sequence

@@ -7,6 +7,7 @@ own points that go right. The others keep theirs, so in the end each leaf has a 
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import product
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from ppshap.trees.evaluator import BLOCK, Evaluator, as_keys, summing
 _BITS = 8
 MAX_SPLITS = _CUTS = 2**_BITS - 1  # what a byte tells apart, in a tree or among thresholds
 _SIGN = 2 ** (_BITS - 1)  # ranks start from minus this, since vectors compare signed bytes
+_SEARCHES = 4  # side by side, so that none waits for its loads
 _SPLIT = np.dtype([("offset", "u4"), ("rank", "i1"), ("old", "u1"), ("new", "u1"), ("", "u1")])
 
 
@@ -44,7 +46,8 @@ class Sweep(Evaluator):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the row of bytes that each split reads, and the highest byte that goes left."""
         numeric, row, rank = len(self.ensemble.numeric), column.copy(), np.zeros_like(column)
-        sources, ranges = [], []
+        sources: list[int] = []
+        ranges: list[np.ndarray] = []
         for source in range(numeric):
             own = np.flatnonzero(column == source)
             cuts, position = np.unique(threshold[own], return_inverse=True)
@@ -83,21 +86,26 @@ def _heap() -> np.ndarray:
 
 @cache
 def _rank() -> Callable[..., None]:
-    searching = load("key", "i64", "own.keys", "%i") + "%entry0 = add i64 1, 0\n"
-    for bit in range(_BITS):
+    lanes, searching = range(_SEARCHES), at("some.keys", "i64", "own.keys", "%i")
+    searching += at("some.ranks", "i8", "own.ranks", "%i")
+    for i in lanes:
+        searching += load(f"key{i}", "i64", "some.keys", i) + f"%entry{i}.0 = add i64 1, 0\n"
+    for bit, i in product(range(_BITS), lanes):
+        n = f"{i}.{bit}"
         searching += f"""
-            {load(f"cut{bit}", "i64", "heap", f"%entry{bit}")}
-            %above{bit} = icmp ult i64 %cut{bit}, %key
-            %right{bit} = zext i1 %above{bit} to i64
-            %left{bit} = add i64 %entry{bit}, %entry{bit}
-            %entry{bit + 1} = add i64 %left{bit}, %right{bit}
+            {load(f"cut{n}", "i64", "heap", f"%entry{n}")}
+            %above{n} = icmp ult i64 %cut{n}, %key{i}
+            %right{n} = zext i1 %above{n} to i64
+            %left{n} = add i64 %entry{n}, %entry{n}
+            %entry{i}.{bit + 1} = add i64 %left{n}, %right{n}
         """
-    searching += f"""
-        %unsigned = trunc i64 %entry{_BITS} to i8
-        %rank = xor i8 %unsigned, -{_SIGN}
-        {at("rank.at", "i8", "own.ranks", "%i")}
-        store i8 %rank, ptr %rank.at
-    """
+    for i in lanes:
+        searching += f"""
+            %unsigned{i} = trunc i64 %entry{i}.{_BITS} to i8
+            %rank{i} = xor i8 %unsigned{i}, -{_SIGN}
+            {at(f"rank{i}.at", "i8", "some.ranks", i)}
+            store i8 %rank{i}, ptr %rank{i}.at
+        """
     for_range = f"""
         {load("source", "i64", "sources", "%range")}
         %keys.from = mul i64 %source, %stride
@@ -105,7 +113,7 @@ def _rank() -> Callable[..., None]:
         %ranks.from = mul i64 %range, %stride
         {at("own.ranks", "i8", "ranks", "%ranks.from")}
         {at("heap", f"[{_CUTS + 1} x i64]", "heaps", "%range")}
-        {loop("i", 0, "%count", searching)}
+        {loop("i", 0, "%count", searching, _SEARCHES)}
     """
     assembly = f"""
     define void @trees_rank(ptr %keys, ptr %sources, ptr %heaps, i64 %ranges, ptr %ranks,
