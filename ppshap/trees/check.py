@@ -33,23 +33,19 @@ def agrees(
 
 def _probes(ensemble: Ensemble, table: pd.DataFrame) -> pd.DataFrame:
     """Return rows whose numbers are the last to go left at some split, or the first to go right."""
-    rng = np.random.default_rng(0)
-    probes = table.iloc[np.arange(_PROBES) % len(table)].reset_index(drop=True)
+    rng, probes = np.random.default_rng(0), {}
     splits = np.flatnonzero(abs(ensemble.threshold) < _HUGE)
-    splits = rng.choice(splits, _PROBES * table.shape[1] * bool(len(splits)))
-    features = ensemble.features[ensemble.column[splits]]
+    splits = rng.choice(splits, min(len(splits), _PROBES * table.shape[1]), replace=False)
+    features, thresholds = ensemble.features[ensemble.column[splits]], ensemble.threshold[splits]
     for feature, (label, column) in enumerate(table.items()):
-        levels, thresholds = (
-            ensemble.levels.get(feature),
-            ensemble.threshold[splits[features == feature]],
-        )
+        levels, own = ensemble.levels.get(feature), thresholds[features == feature]
         if isinstance(column.dtype, pd.CategoricalDtype):
             known = column.dtype.categories
             known = known if levels is None else known[known.isin(levels)]
             probes[label] = pd.Categorical(rng.choice(known, _PROBES), dtype=column.dtype)
         elif levels is not None:
             probes[label] = rng.choice(levels, _PROBES)
-        elif len(thresholds):
-            sides = np.append(thresholds, np.nextafter(thresholds, np.inf))
-            probes[label] = rng.choice(sides, _PROBES)
-    return probes
+        else:
+            sides = np.append(own, np.nextafter(own, np.inf))
+            probes[label] = rng.choice(sides if len(own) else column.to_numpy(float), _PROBES)
+    return pd.DataFrame(probes)

@@ -79,7 +79,7 @@ def _nodes(trees: Sequence[_Section], scale: float, outputs: int) -> Nodes:
     }
     owner, node = np.arange(len(trees)).repeat(leaves - 1), np.flatnonzero(is_split)
     subsets = {
-        int(node[split]): members(bitsets[owner[split]][int(threshold[split])])
+        int(node[split]): members(bitsets[int(owner[split])][int(threshold[split])])
         for split in np.flatnonzero(kind & _CATEGORICAL).tolist()
     }
     around_zero = np.where(threshold < 0, np.nextafter(-_ZERO, -np.inf), _ZERO)
