@@ -18,6 +18,7 @@ from threadpoolctl import threadpool_limits
 import ppshap
 from models.workloads import Simulator
 
+FOREST_ROWS = 10  # on the simulator, where calling it takes seconds for each
 ESTIMATORS = {
     "HistGradientBoosting, 30": partial(ensemble.HistGradientBoostingRegressor, max_iter=30),
     "HistGradientBoosting": ensemble.HistGradientBoostingRegressor,
@@ -79,7 +80,9 @@ def main():
         if options.only != "simulator":
             print(f"{name}, background: {on_background(background, estimator, rows)}", flush=True)
         if options.only != "background":
-            print(f"{name}, simulator: {on_simulator(simulator, estimator, rows)}", flush=True)
+            some = rows[:FOREST_ROWS] if name == "RandomForest" else rows
+            result = on_simulator(simulator, estimator, some)
+            print(f"{name}, simulator, {len(some)} rows: {result}", flush=True)
 
 
 if __name__ == "__main__":

@@ -52,13 +52,9 @@ def _nodes(model: Any, trees: Sequence[Any], levels: Mapping[int, pd.Index]) -> 
     def joined(name: str, dtype: type) -> np.ndarray:
         return np.fromiter(chain.from_iterable(tree[name] for tree in trees), dtype)
 
-    sizes, conditions = (
-        [len(x["left_children"]) for x in trees],
-        joined("split_conditions", np.float32),
-    )
-    left, right, feature = (
-        joined(x, int) for x in ("left_children", "right_children", "split_indices")
-    )
+    sizes = [len(tree["left_children"]) for tree in trees]
+    left, right = joined("left_children", int), joined("right_children", int)
+    feature, conditions = joined("split_indices", int), joined("split_conditions", np.float32)
     values, subsets = conditions[:, None].astype(np.float64), {}
     if (width := int(trees[0]["tree_param"]["size_leaf_vector"])) > 1:
         # A leaf's right child is its place among its tree's vectors.
