@@ -9,19 +9,22 @@ from ppshap.kernel.native import on_cores
 from ppshap.trees.assembly import at, load, load_index, loop
 from ppshap.trees.ensemble import Ensemble
 
-BLOCK = 128  # points whose leaves are found together; a byte for each stays in registers
 _JOB_NUMBERS = 2**16  # a job's columns should stay in the second-level cache
 _FEWEST_BLOCKS, _MOST_BLOCKS = 3, 63  # in a job, to outweigh Python but leave jobs for all cores
 _ADDED = 16  # leaves at once
 
 
 class Evaluator(ABC):
-    """Predicts for many points, by machine code. Each point's trees are added in their order."""
+    """Predicts for many points, by machine code. Each point's trees are added in their order.
 
-    def __init__(self, ensemble: Ensemble) -> None:
+    Args:
+        block: How many points have their leaves found before those are added up.
+    """
+
+    def __init__(self, ensemble: Ensemble, block: int) -> None:
         self.ensemble = ensemble
-        blocks = _JOB_NUMBERS // (BLOCK * len(ensemble.features)) | 1  # odd, for the cache's sets
-        self.stride = BLOCK * min(max(blocks, _FEWEST_BLOCKS), _MOST_BLOCKS)
+        blocks = _JOB_NUMBERS // (block * len(ensemble.features)) | 1  # odd, for the cache's sets
+        self.stride = block * min(max(blocks, _FEWEST_BLOCKS), _MOST_BLOCKS)
 
     def __call__(self, encoded: Sequence[np.ndarray]) -> np.ndarray:
         """Map what `Ensemble.encoded` returns to ``(points, outputs)``."""
@@ -64,12 +67,12 @@ def as_keys(numbers: np.ndarray) -> np.ndarray:
     return bits.view(np.uint64)
 
 
-def summing(name: str, kind: str, finding: str) -> str:
+def summing(name: str, kind: str, block: int, finding: str) -> str:
     """Return a function that adds up leaves.
 
     Args:
-        finding: Stores at ``%leaves`` where the points from ``%block`` on end up, as ``kind``,
-            in the tree that runs from ``%start`` to ``%stop`` in ``%nodes``.
+        finding: Stores at ``%leaves`` where ``block`` points from ``%block`` on end up, as
+            ``kind``, in the tree that runs from ``%start`` to ``%stop`` in ``%nodes``.
     """
     vector, gathered = f"<{_ADDED} x double>", "poison"
     adding = at("some.leaves", kind, "leaves", "%i") + at("some.sums", "double", "own.sums", "%i")
@@ -93,18 +96,18 @@ def summing(name: str, kind: str, finding: str) -> str:
         %sums.row = mul i64 %output, %stride
         %sums.from = add i64 %sums.row, %block
         {at("own.sums", "double", "sums", "%sums.from")}
-        {loop("i", 0, BLOCK, adding, _ADDED)}
+        {loop("i", 0, block, adding, _ADDED)}
     """
     for_tree = f"""
         {load("start", "i64", "starts", "%tree")}
         {load("stop", "i64", "start.at", 1)}
         {load("first.output", "i64", "outputs", "%tree")}
-        {loop("block", 0, "%count", finding + loop("k", 0, "%width", for_output), BLOCK)}
+        {loop("block", 0, "%count", finding + loop("k", 0, "%width", for_output), block)}
     """
     return f"""
     define void @{name}(ptr %columns, ptr %nodes, ptr %starts, ptr %outputs, i64 %trees,
             ptr %values, i64 %width, i64 %size, ptr %sums, i64 %stride, i64 %count) {{
-        %leaves = alloca [{BLOCK} x {kind}], align 64
+        %leaves = alloca [{block} x {kind}], align 64
         {loop("tree", 0, "%trees", for_tree)}
         ret void
     }}

@@ -13,8 +13,9 @@ import numpy as np
 
 from ppshap.trees.assembly import at, function, load, load_index, loop, splat
 from ppshap.trees.ensemble import Ensemble
-from ppshap.trees.evaluator import BLOCK, Evaluator, as_keys, summing
+from ppshap.trees.evaluator import Evaluator, as_keys, summing
 
+_BLOCK = 128  # points whose labels stay in registers
 _BITS = 8
 MAX_SPLITS = _CUTS = 2**_BITS - 1  # what a byte tells apart, in a tree or among thresholds
 _SIGN = 2 ** (_BITS - 1)  # ranks start from minus this, since vectors compare signed bytes
@@ -26,7 +27,7 @@ class Sweep(Evaluator):
     """A column with more thresholds than a byte can rank is ranked several times, in ranges."""
 
     def __init__(self, ensemble: Ensemble) -> None:
-        super().__init__(ensemble)
+        super().__init__(ensemble, _BLOCK)
         splits, leaves = np.flatnonzero(ensemble.is_split), np.flatnonzero(~ensemble.is_split)
         tree = np.arange(len(ensemble.outputs)).repeat(np.diff(ensemble.starts))
         self._starts = (ensemble.starts + np.arange(len(ensemble.starts))) // 2  # of its labels
@@ -127,10 +128,10 @@ def _rank() -> Callable[..., None]:
 
 @cache
 def _sweep() -> Callable[..., None]:
-    vector, mask = f"<{BLOCK} x i8>", f"<{BLOCK} x i1>"
+    vector, mask = f"<{_BLOCK} x i8>", f"<{_BLOCK} x i1>"
     splitting = at("split", "i64", "nodes", "%j") + load_index("offset", "i32", "split", 0)
     for byte, name in enumerate(("cut", "old", "new"), 4):
-        splitting += load(name, "i8", "split", byte) + splat(f"{name}s", "i8", BLOCK, name)
+        splitting += load(name, "i8", "split", byte) + splat(f"{name}s", "i8", _BLOCK, name)
     splitting += f"""
         {at("ranks.at", "i8", "points", "%offset")}
         %ranks = load {vector}, ptr %ranks.at, align 1
@@ -146,4 +147,4 @@ def _sweep() -> Callable[..., None]:
         {loop("j", "%second", "%stop", splitting, carried=labels)}
         store {vector} %labels, ptr %leaves, align 64
     """
-    return function("trees_sweep", summing("trees_sweep", "i8", finding))
+    return function("trees_sweep", summing("trees_sweep", "i8", _BLOCK, finding))

@@ -10,20 +10,21 @@ import numpy as np
 
 from ppshap.trees.assembly import at, function, load, load_index, loop
 from ppshap.trees.ensemble import Ensemble
-from ppshap.trees.evaluator import BLOCK, Evaluator, as_keys, summing
+from ppshap.trees.evaluator import Evaluator, as_keys, summing
 
-_LANES = 8  # as many as stay in registers
+_LANES = 10  # as many as stay in registers
+_BLOCK = 16 * _LANES
 _STEPS = 3  # between looks at whether all have arrived
 _NODE = np.dtype([("threshold", np.uint64), ("offset", np.uint32), ("child", np.uint32)])
 
 
 class Walk(Evaluator):
     def __init__(self, ensemble: Ensemble) -> None:
-        super().__init__(ensemble)
+        super().__init__(ensemble, _BLOCK)
         starts, self._nodes = ensemble.starts, np.empty(len(ensemble.child), _NODE)
         self._nodes["threshold"] = as_keys(ensemble.threshold.copy())
         self._nodes["threshold"][ensemble.column >= len(ensemble.numeric)] = 0
-        self._nodes["threshold"][~ensemble.is_split] = np.iinfo(np.uint64).max
+        self._nodes["threshold"][~ensemble.is_split] = np.iinfo(np.uint64).max  # marks a leaf
         self._nodes["offset"] = ensemble.column * self.stride
         self._nodes["child"] = ensemble.child - starts[:-1].repeat(np.diff(starts))
 
@@ -56,12 +57,13 @@ def _walk() -> Callable[..., None]:
         f"%node{i}.0 = phi i64 [0, %group.body], [%node{i}.{_STEPS}, %down]\n" for i in lanes
     )
     walking += "".join(_step(lane, step) for step in range(_STEPS) for lane in lanes)
-    walking += "%moved0 = add i64 0, 0\n"
+    walking += "%lowest0 = add i64 -1, 0\n"
     storing = at("found", "i32", "leaves", "%group")
     for i in lanes:
         walking += f"""
-            %move{i} = xor i64 %node{i}.{_STEPS}, %node{i}.{_STEPS - 1}
-            %moved{i + 1} = or i64 %moved{i}, %move{i}
+            {at(f"last{i}", "[2 x i64]", "root", f"%node{i}.{_STEPS}")}
+            {load(f"limit{i}", "i64", f"last{i}", 0)}
+            %lowest{i + 1} = and i64 %lowest{i}, %limit{i}
         """
         storing += f"""
             %end{i} = trunc i64 %node{i}.{_STEPS} to i32
@@ -74,12 +76,12 @@ def _walk() -> Callable[..., None]:
         br label %down
     down:
         {walking}
-        %still = icmp eq i64 %moved{_LANES}, 0
-        br i1 %still, label %arrived, label %down
+        %all.leaves = icmp eq i64 %lowest{_LANES}, -1
+        br i1 %all.leaves, label %arrived, label %down
     arrived:
         {storing}
     """
     finding = at("root", "[2 x i64]", "nodes", "%start") + loop(
-        "group", 0, BLOCK, for_group, _LANES
+        "group", 0, _BLOCK, for_group, _LANES
     )
-    return function("trees_walk", summing("trees_walk", "i32", finding))
+    return function("trees_walk", summing("trees_walk", "i32", _BLOCK, finding))
