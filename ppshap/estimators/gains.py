@@ -50,7 +50,7 @@ def draw_gains(
     game = summation.game
     few, mixing = game.spanning(rows)
     if mixing is not None:
-        gains = _reduce(_walk(summation, few, noise, *game.ends(few, noise)), noise, counted)
+        gains = _reduce(by_player(summation, few, noise, game.ends(few, noise)), noise, counted)
         return Gains(
             torch.einsum("rb,pbko->prko", mixing, gains.sums),
             gains.sizes.amax(0).expand(len(rows), -1),

@@ -13,6 +13,8 @@ from torch import tensor
 from models.generate import as_program, random_dag, random_linear, random_question, unbatchable
 from models.networks import discrete_network, discrete_program, discrete_rows
 from ppshap import LinearSEM, SlowModelWarning, explain
+from ppshap.backends.linear.regressions import Regressions
+from ppshap.games.game import Exact
 from reference.definitions import gaussian_moments, gaussian_worth, over_orderings, shapley
 from tests.assertions import assert_values
 
@@ -50,6 +52,35 @@ def test_twenty_features():
     assert_values(
         observe(as_program(model), row, target, tolerance=0.1), truth.values, truth.stderr
     )
+
+
+@pytest.mark.parametrize("rows", [2, 40])
+def test_sampled_gaussian_values_match_a_sum_over_all_coalitions(rows, monkeypatch):
+    rng = np.random.default_rng(rows)
+    model = random_linear(rng, random_dag(rng, 11, density=0.4))
+    target, *features = model.graph
+    table = pd.DataFrame(rng.normal(size=(rows, 10)), columns=features)
+    monkeypatch.setattr(Exact, "max_coalitions", 0)
+    e = observe(model, table, target)[-1:]
+    assert e.estimator == "sampled orderings of Gaussian payoffs"
+    assert_values(e, shapley(gaussian_worth(model, table.iloc[-1], target), features))
+
+
+def test_one_regression_gives_what_each_flip_changes():
+    generator = torch.Generator().manual_seed(0)
+    data = torch.randn(12, 30, generator=generator, dtype=torch.float64)
+    covariance, scores = data.cov(), data[1:, :3].T
+    held = torch.rand(60, 11, generator=generator) < torch.linspace(0, 1, 60)[:, None]
+
+    def predicted(s):
+        return scores[:, s] @ torch.linalg.solve(covariance[1:, 1:][s][:, s], covariance[0, 1:][s])
+
+    worth, changes = Regressions(covariance[1:, 1:], covariance[0, 1:], scores)(
+        held, torch.arange(3)
+    )
+    torch.testing.assert_close(worth, torch.stack([predicted(s) for s in held]))
+    for flip, change in zip(torch.eye(11, dtype=torch.bool), changes, strict=True):
+        torch.testing.assert_close(worth + change, torch.stack([predicted(s ^ flip) for s in held]))
 
 
 def by_integration(likelihoods, outcome, prior, row):

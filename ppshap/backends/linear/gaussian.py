@@ -8,9 +8,10 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 
 from ppshap.backends.backend import BATCH_NUMBERS, OVERHEAD, Evaluation, Problem, draws_that_fit
+from ppshap.backends.linear.regressions import Regressions
 from ppshap.distributions.gaussian import among_held, determined
 from ppshap.distributions.quantiles import normal_quantile
-from ppshap.games.game import Affine, Game
+from ppshap.games.game import Affine, Flippable, Game
 from ppshap.games.players import Players
 from ppshap.graphs.acyclic import with_ancestors
 from ppshap.models.linear import LinearSEM
@@ -25,7 +26,9 @@ def evaluate(problem: Problem) -> Evaluation | None:
         return None
     rows, labels = problem.rows, problem.question.table.index
     if node := target.as_node(model):
-        game: Game = GaussianOutcome(*node, problem.players, rows)
+        alone = all(len(names) <= 1 for names in problem.players.members)
+        kind = GaussianFlips if alone and problem.index.uniform else GaussianOutcome
+        game: Game = kind(*node, problem.players, rows)
     else:
         game = GaussianPrediction(model, target, problem.players, rows, labels)
     return Evaluation("Gaussian" if node else "Gaussian sampling", game, target, problem.graph)
@@ -98,6 +101,34 @@ class GaussianOutcome(_Gaussian, Affine):
         draws = torch.arange(noise.draws)
         for end in ends[:-1]:
             yield worth[draws, end - 1].T[..., None]
+
+
+class GaussianFlips(GaussianOutcome, Flippable):
+    """Where each player is one feature, one regression tells what every flip would change."""
+
+    def __init__(
+        self, model: LinearSEM, target: str, players: Players, columns: Mapping[str, Tensor]
+    ) -> None:
+        super().__init__(model, target, players, columns)
+        self._regressions = Regressions(self.correlation, self._cross, self.deviations)
+        self.batch_draws = draws_that_fit(OVERHEAD + len(self.names))
+
+    def worth(
+        self, coalitions: Tensor, rows: Tensor, noise: Noise, dtype: torch.dtype = torch.float64
+    ) -> Tensor:
+        return self.exactly(coalitions, rows)
+
+    def flips(
+        self, coalitions: Tensor, players: list[int], rows: Tensor, noise: Noise, dtype: torch.dtype
+    ) -> Iterator[Tensor]:
+        worth, changes = self._regressions(coalitions[self.owners].T, rows)
+        yield (worth := (worth + self.means[-1]).T[..., None])
+        features = {player: i for i, player in enumerate(self.owners.tolist())}
+        for player in players:
+            yield worth + changes[features[player]].T[..., None]
+
+    def float32_suffices(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
+        return torch.zeros(len(rows), dtype=torch.bool)  # a residual is a small difference
 
 
 class GaussianPrediction(_Gaussian):
