@@ -6,7 +6,8 @@ Every problem has two islands of particles. Each shapes the other's proposals, a
 both removes the leading bias of a ratio estimate and shows when the inference has failed.
 """
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -19,7 +20,7 @@ IMPOSSIBLE = -1e30
 _MAX_STEPS = 200
 _MAX_ROUNDS = 6
 _KEPT, _KEPT_LAST = 0.5, 0.25  # effective shares of the particles; the last step is not resampled
-_MIN_LOG_WEIGHT, _WEIGHTLESS = -60, 1e-30  # negligible weights, which float32 can still hold
+_MIN_LOG_WEIGHT, _LOG_WEIGHTLESS = -60, -69  # negligible weights, which float32 can still hold
 _MAX_DISCORD = 25  # beyond this the inference has failed, and the bias means nothing
 _TARGET_RATE, _GOOD_RATE = 0.25, 0.4  # acceptance to tune for, and that shows a Gaussian fits
 _MIXED = 0.4  # an autocorrelation below which particles have moved enough
@@ -54,6 +55,13 @@ class Inferred(NamedTuple):
     possible: Tensor
     bias: Tensor
 
+    @classmethod
+    def gathered(cls, parts: Sequence[tuple[Tensor, Inferred]]) -> Inferred:
+        """Put in order the parts that each answer the problems that they come with."""
+        order = torch.cat([which for which, _ in parts]).argsort()
+        fields = zip(*(part for _, part in parts), strict=True)
+        return cls(*(torch.cat(field)[order] for field in fields))
+
 
 @dataclass
 class _Population:
@@ -71,9 +79,13 @@ class _Population:
 
 
 def infer(problems: Averages, particles: int, generator: torch.Generator) -> Inferred:
-    finished = [_conclude(problems, *part) for part in _temper(problems, particles, generator)]
-    which, *results = (torch.cat(parts) for parts in zip(*finished, strict=True))
-    return Inferred(*(result[which.argsort()] for result in results))
+    parts = []
+    for state, weights in _temper(problems, particles, generator):
+        (z,) = with_stand_ins([state.z.flatten(0, 1)], weights.flatten(0, 1).log())
+        outcome = problems.outcome(z.view_as(state.z).flatten(1, 2), state.which)
+        outcome, peaks = outcome.unflatten(1, (2, -1)), state.log_likelihood.amax(-1)
+        parts.append((state.which, conclude(outcome, weights, state.log_evidence, peaks)))
+    return Inferred.gathered(parts)
 
 
 def posterior_particles(problem: Problems, particles: int, generator: torch.Generator) -> Tensor:
@@ -140,21 +152,42 @@ def _next_step(log_likelihood: Tensor, left: Tensor) -> Tensor:
     return torch.where(last, left, high.exp().minimum(left))
 
 
-def _conclude(problems: Averages, state: _Population, weights: Tensor) -> tuple[Tensor, ...]:
-    # Particles without weight may have no valid outcome, so the best one stands in for them.
-    best = state.z.take_along_dim(weights.argmax(-1)[..., None, None], 2)
-    z = torch.where(weights[..., None] > _WEIGHTLESS, state.z, best)
-    outcome = problems.outcome(z.flatten(1, 2), state.which).unflatten(1, (2, -1))
+def relative_weights(log_weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Return weights as shares of the greatest along the last axis, and the log of that."""
+    peak = log_weights.amax(-1)
+    weights = (log_weights - peak[..., None]).clamp_(min=2 * _LOG_WEIGHTLESS).exp_()
+    return torch.threshold_(weights, math.exp(_LOG_WEIGHTLESS), 0), peak
+
+
+def with_stand_ins(values: Sequence[Tensor], log_weights: Tensor) -> Sequence[Tensor]:
+    """Particles without weight may have no valid outcome, so the best one stands in for them.
+
+    Args:
+        values, log_weights: These lead with ``(problems, particles)``, or broadcast to that.
+    """
+    peak = log_weights.amax(1)
+    if (log_weights.amin(1) - peak > _LOG_WEIGHTLESS).all():
+        return values
+    at = torch.arange(len(peak)), log_weights.argmax(1)
+    weightless, replaced = log_weights <= peak[:, None] + _LOG_WEIGHTLESS, []
+    for x in (x.expand(*weightless.shape, *x.shape[2:]) for x in values):
+        mask = weightless.view(*weightless.shape, *[1] * (x.dim() - 2))
+        replaced.append(torch.where(mask, x[at][:, None], x))
+    return replaced
+
+
+def conclude(outcome: Tensor, weights: Tensor, log_evidence: Tensor, peaks: Tensor) -> Inferred:
+    """Pool the islands, given their evidence and greatest log-likelihood, ``(problems, 2)``."""
     anchor = outcome[:, 0, 0]  # if all outcomes agree, so does their mean, bit for bit
     first, second = (weights[..., None] * (outcome - anchor[:, None, None])).sum(2).unbind(1)
-    difference = state.log_evidence[:, 0] - state.log_evidence[:, 1]
+    difference = log_evidence[:, 0] - log_evidence[:, 1]
     # The jackknife: twice the pooled ratio estimate, less the mean of the islands' own.
     correction = (difference / 2).tanh()[:, None] * (first - second)
     means = anchor + (first + second) / 2 + correction
-    alive = state.log_likelihood.amax(-1) > IMPOSSIBLE / 2
+    alive = peaks > IMPOSSIBLE / 2
     discord = torch.where(alive.all(1), difference.square(), torch.inf)
     bias = correction * difference.square().clamp(max=_MAX_DISCORD)[:, None] / 4
-    return state.which, means, discord, alive.any(1), bias
+    return Inferred(means, discord, alive.any(1), bias)
 
 
 def _resample(state: _Population, weights: Tensor, generator: torch.Generator) -> None:

@@ -106,7 +106,8 @@ class Tally:
         """
         mass = self._base_mass.sum()
         variance = (self._base_squares / mass - (self._base.sum(0) / mass).square()).clamp(min=0)
-        return variance.sqrt().minimum(2 * self._base_distances / mass) * self.game.simulations**0.5
+        spread = variance.sqrt().minimum(2 * self._base_distances / mass)
+        return (spread * self.game.simulations**0.5).maximum(self.game.least_spread)
 
     def tail_index(self, rows: Tensor) -> Tensor:
         """Return the heavier of each row's tail and the base's, by two estimates, ``(2, rows)``."""

@@ -24,6 +24,7 @@ class Game(ABC):
         batch, batch_draws: The most rows times draws, and the most draws, to ask for at once.
         max_samples: A default limit on draws per row that suits their cost.
         simulations: How many independent runs of a model one draw is worth.
+        least_spread: What is known of the spread of those runs, which draws may hide.
         max_coalitions: Up to this many, visiting every coalition beats sampling orderings.
         bounded: Whether the target is known to have no tails.
         device: Where its draws are.
@@ -37,6 +38,7 @@ class Game(ABC):
     batch_draws = 2**16
     max_samples = 2**22
     simulations = 1
+    least_spread = torch.zeros(())
     max_coalitions = 0
     bounded = False
     device = CPU

@@ -1,20 +1,24 @@
-"""The observational payoff of any program, by sequential Monte Carlo over its noise."""
+"""The observational payoff of any program, by inferring its noise."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 
 import networkx as nx
 import torch
 from torch import Tensor
 
 from ppshap.backends.backend import Evaluation, Problem
+from ppshap.backends.particles import weighing
+from ppshap.backends.particles.problems import Problems, tilt
 from ppshap.backends.particles.runners import Cases, ParticleLoop, ParticleReplay
 from ppshap.backends.simulated import Simulated
 from ppshap.distributions import families
 from ppshap.distributions.densities import mixed_measures
 from ppshap.errors import listing
+from ppshap.games.game import arrived
 from ppshap.games.players import Players
 from ppshap.games.tails import refuse_if_heavy
 from ppshap.graphs.acyclic import with_ancestors
@@ -27,7 +31,8 @@ from ppshap.programs.tracing import checked_trace
 from ppshap.proposal import Proposal, Tilted
 from ppshap.rare.effects import effects_of, proposal_from
 from ppshap.rare.suspects import find_suspects, follow_branches
-from ppshap.smc import IMPOSSIBLE, Inferred, infer
+from ppshap.smc import Inferred, infer
+from ppshap.subsets import distinct
 from ppshap.targets.target import Target
 
 MAX_DIMENSIONS = 300
@@ -38,6 +43,10 @@ _SINK = "\0 target"
 _WIDENING = 2.5
 # In standard deviations: where ordinary particles get scarce, and where uniform noise runs out.
 _TAIL, _END = 2.8, 7.0
+# Shares of a posterior beyond _TAIL, where the prior has 0.005: in one run, and then in several.
+_SUSPECTED, _CONFIRMED, _CONFIRMING_RUNS = 0.015, 0.01, 8
+_MOST_GROWTH = 32  # of the particles that are weighed; beyond it, tempering is cheaper
+_ROWS = 32  # that are inferred together
 
 
 def evaluate(problem: Problem) -> Evaluation | None:
@@ -51,18 +60,10 @@ def evaluate(problem: Problem) -> Evaluation | None:
     return game.evaluation("sequential Monte Carlo", problem.graph, game.obstacle)
 
 
-@dataclass(frozen=True)
-class _Effort:
-    """How many particles to use, and how wide to start in each dimension."""
-
-    particles: int
-    widths: Tensor
-
-
 class Conditioned(Simulated):
     """Each draw is one whole run of inference."""
 
-    batch = batch_draws = REPLICATES
+    batch_draws = REPLICATES
 
     def __init__(
         self, simulator: Simulator, target: Target, players: Players, tolerance: float
@@ -92,7 +93,8 @@ class Conditioned(Simulated):
         least = max(32, 0.5 / tolerance) if self.obstacle else max(128, 1.28 / tolerance)
         particles = 2 ** math.ceil(math.log2(min(max(least, 6 * self._dimensions), 4096)))
         self._max_particles = max(4 * particles, 2**9 if self.obstacle else 2**13)
-        self.simulations = particles // 2
+        self.simulations = particles // 2 if self.obstacle else particles
+        self.batch = REPLICATES * (1 if self.obstacle else _ROWS)
         self.max_samples = 2**10 if self.obstacle else 2**16
         # Visiting every coalition leaves no error from orderings, but takes 32 visits at least.
         self.max_coalitions = int(max(16, len(players) * 0.01 / tolerance**2))
@@ -104,8 +106,11 @@ class Conditioned(Simulated):
         )
         tilts = [tilt for tilt in tilts if tilt.scores.keys() <= self._runner.columns.keys()]
         self._proposal = proposal_from(effects_of(tilts, self._natural_runs))
-        self._widths = [self._scout(row, particles) for row in range(len(simulator.index))]
-        self.tuning = torch.full((len(self._widths),), particles)  # what each row has needed
+        self._particles = weighing.Particles(self._dimensions)
+        rows = torch.arange(len(simulator.index))
+        self._widths = torch.cat([self._scout(some, particles) for some in rows.split(_ROWS)])
+        self.tuning = torch.full(rows.shape, particles)  # what each row has needed
+        self.least_spread = self._natural_moments[2]
 
     def _read(
         self, statement: Statement, natural: Tensor, held: Tensor | None
@@ -135,9 +140,9 @@ class Conditioned(Simulated):
         nobody = torch.zeros(1, len(self.players.features), dtype=torch.bool)
         for part in range(parts):
             z = torch.randn(1, count // parts, self._dimensions, generator=generator).double()
-            z, tilted = _tilt(proposal, self._runner, z, generator) if proposal else (z, None)
+            z, tilted = tilt(proposal, self._runner, z, generator) if proposal else (z, None)
             posterior_draw = torch.tensor([part % (self.simulator.draw_count or 1)])
-            cases = Cases(0, nobody, nobody, posterior_draw)
+            cases = Cases(torch.tensor([0]), nobody, nobody, posterior_draw)
             self._validate(*self._runner.checks(z, cases), None)
             draws = self._checked(self._runner.outcome(z, cases), None)
             yield draws.expand(1, *z.shape[:2], -1), tilted
@@ -145,24 +150,86 @@ class Conditioned(Simulated):
     def probe(self) -> list[Tensor]:
         z = torch.randn(1, 4, self._dimensions, generator=seeded_generator()).double()
         everyone = torch.ones(1, len(self.players.features), dtype=torch.bool)
-        cases = Cases(0, everyone, everyone, torch.tensor([0]))
+        cases = Cases(torch.tensor([0]), everyone, everyone, torch.tensor([0]))
         densities = [log_p.exp() for log_p in self._runner.log_densities(z, cases)]
         return [self._runner.outcome(z, cases._replace(held=~everyone)), *densities]
 
     @cached_property
-    def _natural_moments(self) -> tuple[Tensor, Tensor]:
-        parts = [draws for draws, _ in self._natural_runs(None, _FOR_MOMENTS)]
-        return torch.std_mean(torch.cat(parts, 2)[0, 0], 0)
+    def _natural_moments(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The target's standard deviation, mean, and spread as a tally would measure it."""
+        draws = torch.cat([draws for draws, _ in self._natural_runs(None, _FOR_MOMENTS)], 2)[0, 0]
+        std, mean = torch.std_mean(draws, 0)
+        return std, mean, std.minimum(2 * (draws - draws.median(0).values).abs().mean(0))
 
     def worth(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
-        held = (coalitions.T[..., None] & torch.from_numpy(self.players.membership)).any(1)
-        scored, free = self._requisite(held)
-        posterior_draws = self._posterior_draws(noise).expand(noise.draws)
-        means = []
-        for row in rows.tolist():
-            generator = noise.generator((row, held.numpy().tobytes()))
-            means.append(self._means(Cases(row, held, scored, posterior_draws), free, generator))
-        return self._checked(torch.stack(means), rows)
+        return self._worths(coalitions[None], rows, noise)[0]
+
+    def along(self, order: Tensor, rows: Tensor, noise: Noise) -> Iterator[Tensor]:
+        if steps := list(islice(arrived(order, len(self.relevant)), 1, len(order))):
+            yield from self._worths(torch.stack(steps), rows, noise)
+
+    def _worths(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
+        """Return draws for ``(steps, players, draws)``, with as many particles as they need."""
+        membership = torch.from_numpy(self.players.membership).double()
+        held = (coalitions.mT.double() @ membership > 0).flatten(0, 1)
+        draws = torch.arange(len(held)) % noise.draws
+        telling = self._telling(held)
+        # Coalitions that tell the same about the target share one inference.
+        known, key = noise.scratch(self), repr((rows.tolist(), telling.numpy().tobytes()))
+        if key not in known:
+            first, which = distinct(
+                torch.cat([telling, torch.eye(noise.draws)[draws] > 0], 1).numpy()
+            )
+            steps = torch.tensor(which).view(len(coalitions), -1)
+            known[key] = self._trusted(held[first], draws[first], steps, rows, noise)
+        return (
+            self._checked(known[key].flatten(1, 2), rows)
+            .unflatten(1, (-1, noise.draws))
+            .transpose(0, 1)
+        )
+
+    def _trusted(
+        self, held: Tensor, draws: Tensor, steps: Tensor, rows: Tensor, noise: Noise
+    ) -> Tensor:
+        """Infer with more and more particles, and return ``(rows, steps, draws, outputs)``.
+
+        Args:
+            held, draws: The distinct cases in a row, and the draw that each belongs to.
+            steps: Which of them each step of each draw is.
+        """
+        generator = noise.generator((*rows.tolist(), held.numpy().tobytes()))
+        shifts = self._particles.shifts(noise.draws, noise.generator("particles"))
+        posterior_draws = self._posterior_draws(noise).expand(noise.draws)[draws]
+        natural_std, natural_mean, _ = self._natural_moments
+        found = natural_mean.new_empty(len(rows), *steps.shape, len(natural_mean))
+        pending = torch.ones(len(rows), dtype=torch.bool)
+        while pending.any():
+            particles = int(self.tuning[rows[pending]].min())
+            (at,) = (pending & (self.tuning[rows] == particles)).nonzero(as_tuple=True)
+            problems = self._problems(rows[at], held, posterior_draws, generator)
+            problems = problems.widened(self._widths[problems.cases.rows])
+            result = self._infer(problems, particles, shifts, draws.repeat(len(at)))
+            found[at], discord, _, bias = (x.unflatten(0, (len(at), -1))[:, steps] for x in result)
+            scale = torch.maximum(natural_std, (found[at] - natural_mean).abs().mean(2))
+            # Players arrive at every step alike, so each bears the steps' average bias.
+            is_biased = bias.mean(2).abs().mean(1) > 0.3 * self._tolerance * scale.mean(1)
+            pending[at] = is_biased.any(1) | ~(discord.mean(2) <= 1).all(1)
+            failed = rows[at[pending[at]]]
+            if len(failed) and particles >= self._max_particles:
+                raise self._distrust(
+                    failed[0],
+                    f"independent runs of {particles:,} particles still disagree, so the "
+                    "row is very unlikely or its posterior has many narrow modes",
+                )
+            self.tuning[failed] *= 4
+        return found
+
+    def _telling(self, held: Tensor) -> Tensor:
+        """Return the held features that say something about the target, given the others."""
+        if not self._separation:
+            return held
+        connected = self._separation.connected(_SINK, self.players.features, held.numpy())
+        return held & torch.from_numpy(connected)
 
     def _requisite(self, held: Tensor) -> tuple[Tensor, Tensor]:
         """Return the features whose likelihood bears on the target, and the noise that does."""
@@ -172,78 +239,83 @@ class Conditioned(Simulated):
         scored, free = self._separation.requisite(_SINK, features, held.numpy(), sites)
         return torch.from_numpy(scored), torch.from_numpy(free)
 
-    def _scout(self, row: int, particles: int) -> Tensor:
-        """Refuse an impossible row, and return how wide its rare causes need each dimension."""
+    def _problems(
+        self, rows: Tensor, held: Tensor, posterior_draws: Tensor, generator: torch.Generator
+    ) -> Problems:
+        """Return each of ``held`` in each row, watching for noise that is about to run out."""
+        scored, free = self._requisite(held)
+        each = torch.arange(len(held)).repeat(len(rows))
+        at = rows.repeat_interleave(len(held))
+        cases, free = Cases(at, held[each], scored[each], posterior_draws[each]), free[each]
+        watched, widths = (
+            self._runner.through_uniforms.nonzero()[:, 0],
+            torch.ones_like(free).double(),
+        )
+        return Problems(self._runner, cases, free, widths, watched, _END, self._proposal, generator)
+
+    def _scout(self, rows: Tensor, particles: int) -> Tensor:
+        """Refuse an impossible row, and return how wide rare causes need each row's dimensions."""
         alone = torch.eye(len(self.players.features), dtype=torch.bool)
         held = torch.cat([alone.any(0, keepdim=True), alone, ~alone])
-        scored, free = self._requisite(held)
-        scored[0], free[0] = True, True  # an impossible value need not bear on the target
         draws = torch.arange(len(held)) % (self.simulator.draw_count or 1)
-        cases, widths = Cases(row, held, scored, draws), torch.full(free[0].shape, _WIDENING)
-        result = self._infer(cases, free, _Effort(particles, widths), seeded_generator())
-        if not result.possible[0]:
-            effort, first = _Effort(self._max_particles, widths), torch.tensor([0])
-            if not self._infer(
-                cases.select(first), free[first], effort, seeded_generator()
-            ).possible:
+        problems = self._problems(rows, held, draws, seeded_generator())
+        is_whole = torch.arange(len(problems.free)) % len(held) == 0
+        # An impossible value need not bear on the target.
+        problems.cases.scored[is_whole], problems.free[is_whole] = True, True
+        problems = replace(problems, watched=torch.arange(self._dimensions), depth=_TAIL)
+        needed = is_whole | (problems.cases.scored.any(1) & problems.free.any(1))
+        problems = problems.widened(torch.tensor(_WIDENING)).select(needed)
+        result = self._temper(problems, particles)
+        for case in (is_whole[needed] & ~result.possible).nonzero():
+            if not self._temper(problems.select(case), self._max_particles).possible:
                 raise ValueError(
-                    f"Row {self._label(row)} is impossible: no run of the model gives these "
-                    f"values. {self._hint()}"
+                    f"Row {self._label(problems.cases.rows[case])} is impossible: no run of the "
+                    f"model gives these values. {self._hint()}"
                 )
-        in_tail = (self._split(result.means)[1] * free).amax(0) > 0.015  # 3 times the prior's
-        return torch.where(in_tail, widths, 1.0)
+        in_tail = (problems.split(result.means)[1] > _SUSPECTED) & problems.free
+        (cases,) = in_tail.any(1).nonzero(as_tuple=True)
+        # Among many cases and dimensions, a few stray particles are sure to look like a rare cause.
+        if len(cases) and not self.obstacle:
+            again = problems.widened(torch.where(in_tail, _WIDENING, 1.0))
+            again = again.select(cases.repeat_interleave(_CONFIRMING_RUNS))
+            shares = again.split(self._temper(again, particles).means)[1]
+            in_tail[cases] &= shares.unflatten(0, (len(cases), -1)).mean(1) > _CONFIRMED
+        counts = torch.zeros(len(rows), self._dimensions)
+        counts.index_add_(0, problems.cases.rows - rows[0], in_tail.to(counts))
+        return torch.where(counts > 0, _WIDENING, 1.0)
 
-    def _means(self, cases: Cases, free: Tensor, generator: torch.Generator) -> Tensor:
-        """Infer with more and more particles, until the result can be trusted."""
-        natural_std, natural_mean = self._natural_moments
-        while True:
-            effort = _Effort(int(self.tuning[cases.row]), self._widths[cases.row])
-            result = self._infer(cases, free, effort, generator)
-            means, _, beyond = self._split(result.means)
-            if len(lost := ((beyond > 0.01) & self._runner.through_uniforms).any(0).nonzero()):
-                site = self._runner.sites[lost[0]]
-                raise self._distrust(cases, f"it puts {site!r} further into its tail than 1e-12")
-            scale = torch.maximum(natural_std, (means - natural_mean).abs().mean(0))
-            bias = self._split(result.bias)[0].mean(0).abs()
-            if result.discord.mean() <= 1 and (bias <= 0.3 * self._tolerance * scale).all():
-                return means
-            if effort.particles >= self._max_particles:
-                raise self._distrust(
-                    cases,
-                    f"independent runs of {effort.particles:,} particles still disagree, so the "
-                    "row is very unlikely or its posterior has many narrow modes",
-                )
-            self.tuning[cases.row] *= 4
+    def _infer(self, problems: Problems, particles: int, shifts: Tensor, draws: Tensor) -> Inferred:
+        """Weigh prior particles where enough of them count, and temper elsewhere."""
+        sizes, parts = torch.zeros_like(draws), []
+        if not (self.obstacle or self._proposal):
+            # Each particle is shown to the target, so a costly one gets fewer.
+            most = particles * (2 if self.target.is_opaque else _MOST_GROWTH)
+            sizes = weighing.sizes(problems, self._particles, shifts, draws, particles, most)
+        for size in sizes.unique().tolist():
+            (which,) = (sizes == size).nonzero(as_tuple=True)
+            some = problems.select(which)
+            if size:
+                some = replace(some, watched=some.watched[(some.widths > 1).any(0)[some.watched]])
+                result = weighing.weigh(some, self._particles, shifts, draws[which], size)
+            else:
+                result = self._temper(some, particles)
+            (means, beyond), bias = some.split(result.means), some.split(result.bias)[0]
+            for case, dimension in (beyond > 0.01).nonzero():
+                site = self._runner.sites[some.watched[dimension]]
+                reason = f"it puts {site!r} further into its tail than 1e-12"
+                raise self._distrust(some.cases.rows[case], reason)
+            parts.append((which, result._replace(means=means, bias=bias)))
+        return Inferred.gathered(parts)
 
-    def _infer(
-        self, cases: Cases, free: Tensor, effort: _Effort, generator: torch.Generator
-    ) -> Inferred:
-        size = max(1, _MEMORY // (2 * effort.particles * (4 + self._dimensions)))
-        widths = torch.where(free, effort.widths, 1.0).double()
-        parts = [
-            infer(
-                _Problems(
-                    self._runner,
-                    cases.select(part),
-                    free[part],
-                    widths[part],
-                    self._proposal,
-                    generator,
-                ),
-                effort.particles,
-                generator,
-            )
-            for part in torch.arange(len(free)).split(size)
-        ]
-        return Inferred(*(torch.cat(field) for field in zip(*parts, strict=True)))
+    def _temper(self, problems: Problems, particles: int) -> Inferred:
+        size = max(1, _MEMORY // (2 * particles * (4 + self._dimensions)))
+        parts = torch.arange(len(problems.free)).split(size)
+        return Inferred.gathered(
+            [(x, infer(problems.select(x), particles, problems.generator)) for x in parts]
+        )
 
-    def _split(self, outcomes: Tensor) -> tuple[Tensor, ...]:
-        """Return the target's part of `_Problems.outcome`, and the shares past the two depths."""
-        depths = [self._dimensions] * 2
-        return outcomes.split([outcomes.shape[1] - sum(depths), *depths], 1)
-
-    def _distrust(self, cases: Cases, reason: str) -> ValueError:
-        label = self._label(cases.row)
+    def _distrust(self, row: Tensor, reason: str) -> ValueError:
+        label = self._label(row)
         return ValueError(f"Inference cannot be trusted in row {label}: {reason}. {self._hint()}")
 
     def _hint(self) -> str:
@@ -255,76 +327,5 @@ class Conditioned(Simulated):
             )
         return 'payoff="interventional" needs no inference.'
 
-    def _label(self, row: int) -> str:
-        return listing(self.simulator.index[[row]])
-
-
-@dataclass(frozen=True)
-class _Problems:
-    """Cases whose noise is ``widths`` times the particles, with the likelihood making up for it."""
-
-    runner: ParticleLoop | ParticleReplay
-    cases: Cases
-    free: Tensor
-    widths: Tensor
-    proposal: Proposal | None
-    generator: torch.Generator
-
-    def log_likelihood(self, z: Tensor, which: Tensor) -> Tensor:
-        cases = self.cases.select(which)
-        widths = self.widths[which]
-        total = z.new_zeros(z.shape[:2])
-        if (widths > 1).any():
-            total -= (z.square() @ (widths.square() - 1)[..., None])[..., 0] / 2
-            z = z * widths[:, None]
-        return total + self._log_density(z, cases)
-
-    def _log_density(self, z: Tensor, cases: Cases) -> Tensor:
-        total, densities = z.new_zeros(z.shape[:2]), self.runner.log_densities(z, cases)
-        for name, scored, log_p in zip(
-            self.runner.features, cases.scored.T, densities, strict=True
-        ):
-            if scored.any():
-                # NaN comes of parameters that this particle cannot have.
-                log_p = log_p.nan_to_num(IMPOSSIBLE, math.inf, IMPOSSIBLE).clamp(min=IMPOSSIBLE)
-                if log_p.amax() == math.inf:
-                    raise ValueError(f"The density of {name!r} is infinite at the row's value.")
-                total.addcmul_(log_p, scored[:, None].double())
-        return total
-
-    def outcome(self, z: Tensor, which: Tensor) -> Tensor:
-        z, cases = z * self.widths[which, None], self.cases.select(which)
-        target = self.runner.outcome(z, cases).expand(*z.shape[:2], -1)
-        if self.proposal:
-            target = self._with_rare_events(self.proposal, z, cases, target)
-        return torch.cat([target, z.abs() > _TAIL, z.abs() > _END], -1)
-
-    def _with_rare_events(
-        self, proposal: Proposal, z: Tensor, cases: Cases, target: Tensor
-    ) -> Tensor:
-        """Leave the part of the mean that lies in rare events to copies that are sent there."""
-        moved, tilted = _tilt(proposal, self.runner, z, self.generator)
-        weights, plain = tilted.weights.view(z.shape[:2]), proposal.shares[-1]
-        ordinary = plain * proposal.weights(z[..., _dimensions_of(proposal, self.runner)])
-        ratios = (self._log_density(moved, cases) - self._log_density(z, cases)).exp()
-        rare = (weights * (1 - plain * weights) * ratios)[..., None]
-        centre = target.median(1, keepdim=True).values
-        copies = torch.where(rare > 0, self.runner.outcome(moved, cases) - centre, 0.0)
-        return centre + ordinary[..., None] * (target - centre) + rare * copies
-
-
-def _dimensions_of(proposal: Proposal, runner: ParticleLoop | ParticleReplay) -> list[int]:
-    starts = {name: runner.columns[name].start for name in proposal.columns}
-    return [starts[k] + i for k, at in proposal.columns.items() for i in range(at.stop - at.start)]
-
-
-def _tilt(
-    proposal: Proposal, runner: ParticleLoop | ParticleReplay, z: Tensor, generator: torch.Generator
-) -> tuple[Tensor, Tilted]:
-    """Return particles in which the proposal's dimensions are drawn afresh, from it."""
-    moved, dimensions = z.clone(), _dimensions_of(proposal, runner)
-    choice = torch.rand(z.shape[0] * z.shape[1], generator=generator, dtype=z.dtype)
-    fresh = torch.randn(len(choice), len(dimensions), generator=generator, dtype=z.dtype)
-    tilted = proposal.tilt(choice, fresh)
-    moved[..., dimensions] = tilted.scores.view(*z.shape[:2], -1)
-    return moved, tilted
+    def _label(self, row: Tensor) -> str:
+        return listing(self.simulator.index[[int(row)]])

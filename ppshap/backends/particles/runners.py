@@ -24,20 +24,20 @@ type _Sizes = dict[tuple[str, int], int]  # of the noise, by site and by its dra
 
 
 class Cases(NamedTuple):
-    """Problems of inference on one row.
+    """Problems of inference, each on a row and a posterior draw.
 
     Attributes:
         held, scored: The features that are given, and those among them whose density is
             needed, ``(cases, features)``.
     """
 
-    row: int
+    rows: Tensor
     held: Tensor
     scored: Tensor
     posterior_draws: Tensor
 
     def select(self, which: Tensor) -> Cases:
-        return Cases(self.row, self.held[which], self.scored[which], self.posterior_draws[which])
+        return Cases(*(field[which] for field in self))
 
 
 class _Particles:
@@ -73,6 +73,7 @@ class ParticleReplay(_Particles):
         plan = self._inputs.plan
         self._checks = [check for check in circuit.checks if needed.intersection(check.results)]
         self._density_plan, self._outcome_plan = plan(self._densities), plan(circuit.outputs)
+        self._joint_plan = plan([*self._densities, *circuit.outputs])
         self._check_plan = plan([check.slot for check in self._checks])
 
     def _values(self, z: Tensor, cases: Cases) -> Values:
@@ -80,11 +81,12 @@ class ParticleReplay(_Particles):
         values = circuit.tape.constants | self._inputs.values(z, self.columns)
         for name, slot in circuit.parameters.items():
             values[slot] = self.simulator.draws[name][cases.posterior_draws, None]
-        masks = dict(zip(self.features, cases.held.T[..., None], strict=True))
+        masks = zip(cases.held.T[..., None], cases.held.sum(0).tolist(), strict=True)
+        whole = {0: False, len(cases.held): True}
+        held = {name: whole.get(n, x) for name, (x, n) in zip(self.features, masks, strict=True)}
         for name, switch in circuit.switches.items():
-            mask = masks.get(name, torch.tensor(False))
-            values[switch.mask] = True if mask.all() else mask if mask.any() else False
-            values[switch.held] = self.simulator.held[name][None, None, cases.row]
+            values[switch.mask] = held.get(name, False)
+            values[switch.held] = self.simulator.held[name][cases.rows, None]
         return values
 
     def log_densities(self, z: Tensor, cases: Cases) -> list[Tensor]:
@@ -94,6 +96,11 @@ class ParticleReplay(_Particles):
     def outcome(self, z: Tensor, cases: Cases) -> Tensor:
         values = self._outcome_plan(self._values(z, cases))
         return self.target([values[slot] for slot in self._circuit.outputs])
+
+    def both(self, z: Tensor, cases: Cases) -> tuple[list[Tensor], list[Tensor]]:
+        """Return the log densities, and what the target is computed from."""
+        values = self._joint_plan(self._values(z, cases))
+        return [values[x] for x in self._densities], [values[x] for x in self._circuit.outputs]
 
     def checks(self, z: Tensor, cases: Cases) -> tuple[list[Check], Values]:
         return self._checks, self._check_plan(self._values(z, cases))
@@ -117,22 +124,23 @@ class ParticleLoop(_Particles):
 
     def _run(self, z: Tensor, cases: Cases, case: int, particle: int, visit: Visitor) -> None:
         held, noise = self._held(cases, case), OneParticle(self.columns, z[case, particle])
-        draw = int(cases.posterior_draws[case])
+        row, draw = int(cases.rows[case]), int(cases.posterior_draws[case])
         # Under a condition, parameters may be invalid where the likelihood is zero anyway.
-        self.simulator.run(noise, 0, visit, held, cases.row, draw, validate=not held)
+        self.simulator.run(noise, 0, visit, held, row, draw, validate=not held)
 
     def _held(self, cases: Cases, case: int) -> dict[str, Tensor]:
-        return self.simulator.at(cases.row, [*compress(self.features, cases.held[case].tolist())])
+        names = [*compress(self.features, cases.held[case].tolist())]
+        return self.simulator.at(int(cases.rows[case]), names)
 
     def log_densities(self, z: Tensor, cases: Cases) -> list[Tensor]:
         logs = {name: z.new_zeros(z.shape[:2]) for name in self.features}
-        row = self.simulator.as_meant(cases.row)
+        rows = [self.simulator.as_meant(row) for row in cases.rows.tolist()]
 
         def score(at: tuple[int, int], site: Statement, natural: Tensor) -> None:
             if site.name in logs:
                 if families.has_mass(site.density) != self._has_mass[site.name]:
                     raise densities.mixed_measures(site.name)
-                logs[site.name][at] = site.log_density(row[site.name], natural).detach()
+                logs[site.name][at] = site.log_density(rows[at[0]][site.name], natural).detach()
 
         for case, particle in product(*map(range, z.shape[:2])):
             if cases.scored[case].any():
@@ -148,3 +156,6 @@ class ParticleLoop(_Particles):
 
     def checks(self, z: Tensor, cases: Cases) -> tuple[list[Check], Values]:
         return [], {}  # natural runs validate themselves
+
+
+type Runner = ParticleLoop | ParticleReplay
