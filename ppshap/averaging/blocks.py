@@ -84,11 +84,21 @@ def _estimates(
         return list(known.values()), None
     sources = [known.get(term.summation, term.summation) for term in terms]
     sampled = sample(sources, weights, rows, outputs, budget)
+    estimates = sampled.estimate.split()
+    drawn = [i for i, term in enumerate(terms) if budget.drawn and not term.summation.is_exact]
+    if len(drawn) > 1:
+        # Each had noise of its own, which is best for their average, and blurs their differences.
+        apart, shares = Estimate.join([estimates[i] for i in drawn]), weights[drawn]
+        together = sample_spread([terms[i].summation for i in drawn], rows, sampled, budget)
+        for i, x in zip(
+            drawn, together.centred_on(apart, shares / shares.sum()).split(), strict=True
+        ):
+            estimates[i] = x
     return [
         sample_spread(term.variants, rows, sampled, budget).centred_on(pooled)
         if term.variants
         else pooled
-        for term, pooled in zip(terms, sampled.estimate.split(), strict=True)
+        for term, pooled in zip(terms, estimates, strict=True)
     ], sampled
 
 

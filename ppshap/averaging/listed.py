@@ -42,7 +42,7 @@ def explain_listed(request: Request, candidates: Candidates, budget: Budget) -> 
     weights = torch.tensor(candidates.weights)
     with isolated(budget.seed):
         question, models = request.put_to(named, budget.tolerance)
-        problems = for_each(models, lambda model: Problem(question, model))
+        problems = for_each(models, lambda model: Problem(question, model, budget.drawn))
         stack = evaluate_together(list(problems.values()))
         evaluations = dict.fromkeys(problems, stack) if stack else for_each(problems, evaluate)
         target = next(iter(evaluations.values())).target

@@ -33,9 +33,14 @@ def draws_that_fit(size: int) -> int:
 
 
 class Problem:
-    """One question of one model. Whatever several back ends may need is worked out once, here."""
+    """One question of one model. Whatever several back ends may need is worked out once, here.
 
-    def __init__(self, question: Question, model: Model) -> None:
+    Args:
+        is_drawn: Whether the model is one of many draws from a posterior.
+    """
+
+    def __init__(self, question: Question, model: Model, is_drawn: bool = False) -> None:
+        self.is_drawn = is_drawn
         self.question, self.model, self.world = question, model, question.world
 
     @cached_property

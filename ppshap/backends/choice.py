@@ -1,6 +1,6 @@
 """The back ends, in order of preference."""
 
-from ppshap.backends import background, chain, looped
+from ppshap.backends import background, chain, looped, mechanisms
 from ppshap.backends.backend import Backend, Evaluation, Problem
 from ppshap.backends.discrete import network
 from ppshap.backends.linear import gaussian, intervened
@@ -14,6 +14,7 @@ BACKENDS: tuple[Backend, ...] = (
     gaussian.evaluate,
     network.evaluate,
     conditioned.evaluate,
+    mechanisms.evaluate,
     replayed.evaluate,
     looped.evaluate,
 )

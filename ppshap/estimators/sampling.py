@@ -20,6 +20,9 @@ from ppshap.noise import REPLICATES
 from ppshap.programs.workers import Workers
 
 _ROWS_PER_BATCH = 128
+# The noise that is allowed in models' differences, as a share of their spread. Drawn models are
+# wanted only for that spread, and this much noise can be taken out of it.
+_NOISE_IN_VARIANTS, _NOISE_IN_DRAWN = 0.03, 0.4
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ class _Run:
         limit = budget.max_samples or min(game.max_samples for game in games)
         self.limit = limit - limit % REPLICATES
         self._batch = min(game.batch for game in games)
-        self._batcher = Batcher(summations, budget.seed, budget.drawn, proposal)
+        self._batcher = Batcher(summations, budget.seed, budget.drawn and watchful, proposal)
         self._workers = Workers(self._batcher, Batcher.probe, budget.n_jobs)
         self.bar = tqdm(
             desc="ppshap",
@@ -120,7 +123,7 @@ def sample(
     # The first draws should meet an event of probability 1e-3, however smooth all else looks.
     affordable = min(summation.game.max_samples for summation in summations)
     first = 4096 if budget.tolerance < 0.03 or affordable >= 2**19 else 1024
-    first //= 8 if budget.drawn and len(summations) >= 8 else 1
+    first = max(first // len(summations), _first_of_drawn(rows)) if budget.drawn else first
     # How long to wait for a player that has made no difference, or only a few; and for any at all.
     patience = max(8192, 4 / budget.tolerance**2) / run.simulations
     follow_up = min(2**15, affordable / 8) / run.simulations
@@ -163,27 +166,35 @@ def sample(
 def sample_spread(
     summations: Sequence[Summation], rows: Tensor, pooled: Sampled, budget: Budget
 ) -> Estimate:
-    """Sample one model's posterior draws until the differences between them are clear.
+    """Sample the draws of a posterior until the differences between them are clear.
 
     On shared noise that takes far fewer draws than their values would, and ``pooled`` has the rest.
     """
     run = _Run(summations, rows, pooled.scale.shape[-1], budget, watchful=False)
     wanting, shortfall = torch.ones(len(rows), dtype=torch.bool), torch.zeros(len(rows))
+    game = summations[0].game
+    first = 2 * REPLICATES if game.batch < 256 or game.simulations > 1 else 1024
+    allowed, most = _NOISE_IN_VARIANTS, pooled.draws
+    if budget.drawn:
+        first, allowed, most = _first_of_drawn(rows), _NOISE_IN_DRAWN, len(summations) * most
     with run.bar:
         while wanting.any():
-            run.advance(
-                wanting, 2 * REPLICATES if summations[0].game.batch < 256 else 1024, shortfall
-            )
+            run.advance(wanting, first, shortfall)
             estimate = Estimate.join([tally.estimate() for tally in run.tallies])
             differences = estimate.values - mean(estimate.values, 0)
             noise, spread = (
                 norm(norm(x, 0), 1) / len(summations) ** 0.5
                 for x in (stderr(differences, 1), mean(differences, 1))
             )
-            goal = torch.maximum(0.03 * spread, budget.tolerance * pooled.scale)
+            goal = torch.maximum(allowed * spread, budget.tolerance * pooled.scale)
             shortfall = (noise / goal).nan_to_num().amax(-1)
-            wanting = (shortfall > 1) & (run.draws < pooled.draws)
+            wanting = (shortfall > 1) & (run.draws < most.clamp(max=run.limit))
     return estimate
+
+
+def _first_of_drawn(rows: Tensor) -> int:
+    """Return enough draws to show a model's tails, or more where a round would cost the same."""
+    return 256 if len(rows) <= 4 else 128
 
 
 def _relative_error(
@@ -193,12 +204,13 @@ def _relative_error(
     pooled = average(values, weights)
     scale = torch.maximum(norm(mean(pooled, 0), 1), floor)
     error = norm(stderr(pooled, 0), 1) / scale
-    if len(values) > 1:
+    if budget.drawn:  # the differences between such models are left to `sample_spread`
+        deviations = values - pooled
+        squares = mean(deviations, 1).square() - stderr(deviations, 1).square()
+        spread = average(squares.sum(2), weights).clamp(min=0).sqrt()
+        error = norm(stderr(pooled, 0), 1) / scale.maximum(SPREADS * spread)
+    elif len(values) > 1:
         typical_scale = torch.maximum(average(norm(mean(values, 1), 2), weights), floor)
-        if budget.drawn:  # only their spread is wanted, and this much noise can be taken out of it
-            spread = average(mean(values - pooled, 1).square().sum(2), weights).sqrt()
-            typical_scale = torch.maximum(typical_scale, 0.4 * spread / budget.tolerance)
-            error = norm(stderr(pooled, 0), 1) / scale.maximum(SPREADS * spread)
         error = error.fmax(average(norm(stderr(values, 1), 2), weights) / typical_scale)
     return error.nan_to_num().amax(-1), scale
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from scipy import special
@@ -46,10 +47,11 @@ class Estimate:
     def parts(self) -> tuple[Tensor, Tensor, Tensor]:
         return self.values, self.base, self.full
 
-    def centred_on(self, pooled: Estimate) -> Estimate:
-        """Shift these equally weighted models together, so that they average to ``pooled``."""
+    def centred_on(self, pooled: Estimate, weights: Tensor | None = None) -> Estimate:
+        """Shift these models together, so that they have the same average as ``pooled``."""
+        centre = partial(mean, axis=0) if weights is None else partial(average, weights=weights)
         pairs = zip(self.parts(), pooled.parts(), strict=True)
-        return Estimate(*(centre + (part - mean(part, 0)) for part, centre in pairs))
+        return Estimate(*(centre(known) + (part - centre(part)) for part, known in pairs))
 
 
 def mean(replicates: Tensor, axis: int) -> Tensor:

@@ -68,7 +68,8 @@ class Model:
 
     @property
     def is_only_a_program(self) -> bool:
-        return not (self.linear or self.chain or self.reference)
+        is_plain = isinstance(self.structure, StructuralModel) and not self.structure.latent_fit
+        return not (is_plain or self.linear or self.chain or self.reference)
 
     @cached_property
     def simulator(self) -> Simulator:
