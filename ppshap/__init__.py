@@ -19,8 +19,9 @@ from ppshap.belief.posterior import Posterior
 from ppshap.belief.programs import ProgramPosterior
 from ppshap.errors import ConvergenceError, NotIdentifiedError, SlowModelWarning, ToleranceWarning
 from ppshap.files.reading import read_graph
+from ppshap.graphs.chain import ChainGraph
 from ppshap.graphs.equivalence import EquivalenceClass
-from ppshap.graphs.knowledge import ChainGraph, Knowledge
+from ppshap.graphs.knowledge import Knowledge
 from ppshap.indices.blanket import MarkovBlanket
 from ppshap.indices.causal import ConsistentOrderings
 from ppshap.models.background import Background

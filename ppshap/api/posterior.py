@@ -6,8 +6,8 @@ from typing import cast
 import pandas as pd
 
 from ppshap.belief.graphs import weigh_graphs
-from ppshap.belief.programs import weigh_programs
 from ppshap.belief.search import Effort
+from ppshap.belief.weighing import weigh_programs
 from ppshap.errors import check_names, check_seed
 from ppshap.fitting.hypotheses import Hypotheses
 from ppshap.fitting.tables import FitOptions, Mechanisms, check_table

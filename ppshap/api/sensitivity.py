@@ -16,7 +16,8 @@ from ppshap.fitting.tables import FitOptions, Mechanisms, check_table
 from ppshap.models.candidates import Candidates
 from ppshap.programs.isolation import outside_inference_mode
 from ppshap.questions.rows import Rows
-from ppshap.results.sensitivity import Sensitivity, tipping_points
+from ppshap.results.crossings import tipping_points
+from ppshap.results.sensitivity import Sensitivity
 from ppshap.targets.choices import as_target
 
 

@@ -13,19 +13,13 @@ from itertools import compress, permutations
 import numpy as np
 
 from ppshap.belief.basis import Basis, all_curves, mean_scores, standardised
+from ppshap.belief.counts import count_gain
 from ppshap.belief.density import rounding_step
 from ppshap.belief.discrete import TableScore
 from ppshap.belief.gaussian import GaussianScore, linear_columns
-from ppshap.belief.regressions import (
-    DOUBT,
-    Inputs,
-    bonus,
-    class_gain,
-    count_gain,
-    spike_codes,
-    two_part_gain,
-)
+from ppshap.belief.regressions import DOUBT, Inputs, bonus, class_gain
 from ppshap.belief.score import Score, members
+from ppshap.belief.spikes import spike_codes, two_part_gain
 
 _WORK, _OVERHEAD = 2_000_000, 500  # in rows: a few seconds' regressions, and each one's fixed cost
 _MISFIT, _MISFIT_NOISE = 0.015, 0.3  # in log likelihood, for each row and each root of the rows

@@ -16,7 +16,8 @@ from ppshap.fitting.correlated import CorrelatedSystem
 from ppshap.fitting.hypotheses import Hypotheses
 from ppshap.fitting.sample import Sample
 from ppshap.graphs.acyclic import Parents, parents_in
-from ppshap.graphs.knowledge import ChainGraph, Knowledge
+from ppshap.graphs.chain import ChainGraph
+from ppshap.graphs.knowledge import Knowledge
 from ppshap.graphs.listed import GraphList
 from ppshap.graphs.projection import Projection
 

@@ -4,62 +4,26 @@ Each dummy is drawn given those before it, so that at most one is hot and each h
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations
-from typing import cast
 
 import networkx as nx
 import numpy as np
 import pandas as pd
-import pyro.distributions as dist
 import torch
 from scipy.special import gammaln
 
 from ppshap.errors import listing
 from ppshap.fitting.sample import Sample
 from ppshap.graphs.acyclic import Parents, as_dag
-from ppshap.graphs.knowledge import ChainGraph
+from ppshap.graphs.chain import ChainGraph
 from ppshap.models.chain import ChainModel
 from ppshap.models.columns import Column, OneHot
-from ppshap.models.mechanisms import Equation, Mechanism, Values
+from ppshap.models.mechanisms import Equation
 from ppshap.models.structural import StructuralModel
 
 _FALSE_ALARM = 0.01  # the chance of taking any two independent columns for dummies
-
-
-@dataclass(frozen=True)
-class Dummy:
-    """Whether a category is at one level, given the dummies of some others.
-
-    Attributes:
-        others: The level of each of those dummies.
-    """
-
-    category: Mechanism
-    level: int
-    others: Mapping[str, int]
-
-    @property
-    def parents(self) -> tuple[str, ...]:
-        return (*self.category.parents, *self.others)
-
-    @property
-    def description(self) -> str:
-        return f"{self.category.description}, one-hot"
-
-    @property
-    def score(self) -> float | None:
-        return self.category.score
-
-    def distribution(self, values: Values) -> dist.Bernoulli:
-        logits = cast(dist.Categorical, self.category.distribution(values)).logits
-        taken = self.others.values()
-        barred = torch.tensor([-math.inf if i in taken else 0.0 for i in range(logits.shape[-1])])
-        chance = (logits + barred).softmax(-1)[..., self.level]
-        for other in self.others:
-            chance = chance * (1 - values[other])
-        return dist.Bernoulli(chance)
 
 
 class _Exclusions:

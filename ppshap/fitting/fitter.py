@@ -9,17 +9,18 @@ import torch
 from torch import Tensor
 
 from ppshap.distributions.gaussian import determined, draw_within
-from ppshap.fitting.dummies import Dummies, Dummy, category_name, root_dummy, with_categories
+from ppshap.fitting.dummies import Dummies, category_name, root_dummy, with_categories
 from ppshap.fitting.hidden import LatentFit
 from ppshap.fitting.learners import Learner, Task
 from ppshap.fitting.sample import Sample, redundant_parent
 from ppshap.fitting.selection import select
 from ppshap.fitting.training import inputs_of
 from ppshap.graphs.acyclic import Parents
-from ppshap.graphs.knowledge import ChainGraph
+from ppshap.graphs.chain import ChainGraph
 from ppshap.models.chain import ChainModel, Component
 from ppshap.models.columns import OneHot
 from ppshap.models.distributions import Numbered, score_range
+from ppshap.models.dummies import Dummy
 from ppshap.models.linear import assembled
 from ppshap.models.mechanisms import Equation, Learned, Mechanism
 from ppshap.models.structural import StructuralModel

@@ -14,8 +14,9 @@ import pandas as pd
 from ppshap.errors import check_among, check_names, listing
 from ppshap.fitting.fitter import Fitter
 from ppshap.graphs.acyclic import Parents, parents_in
+from ppshap.graphs.chain import ChainGraph
 from ppshap.graphs.equivalence import EquivalenceClass
-from ppshap.graphs.knowledge import ChainGraph, Knowledge
+from ppshap.graphs.knowledge import Knowledge
 from ppshap.graphs.pattern import Pattern, causal_learn_graph
 from ppshap.models.candidates import LazyCandidate
 from ppshap.weights import Weights, by_name, by_position, probabilities

@@ -1,9 +1,7 @@
-"""What is known of a graph before the data: constraints, and Heskes et al.'s partial orders."""
+"""What is known of a graph before the data."""
 
 from collections.abc import Collection, Hashable, Iterable
 from itertools import chain
-
-import numpy as np
 
 from ppshap.errors import check_among, check_unique, wrong_type
 from ppshap.graphs.pattern import Edge
@@ -66,31 +64,3 @@ def _edges(edges: Iterable[tuple[Hashable, Hashable]], what: str) -> list[Edge]:
     if not all(isinstance(edge, tuple | list) and len(edge) == 2 for edge in edges):
         raise TypeError(f'{what} must be a list of (cause, effect) pairs: [("age", "diet")].')
     return [(str(a), str(b)) for a, b in edges]
-
-
-class ChainGraph:
-    """Components in causal order. Each depends on all those before it.
-
-    Args:
-        components: Lists of nodes, whose order among themselves is not known.
-        confounded: For each component, or once for all: whether its members depend on each other
-            through a common cause, and so do not respond to each other; or by mutual interaction.
-    """
-
-    def __init__(
-        self, components: Iterable[Collection[Hashable]], confounded: bool | Iterable[bool]
-    ) -> None:
-        self.components = name_lists(components, "components")
-        flags = list(confounded) if isinstance(confounded, Iterable) else [confounded] * len(self)
-        if len(flags) != len(self) or not all(isinstance(f, bool | np.bool_) for f in flags):
-            raise ValueError(
-                f"confounded must be True or False, or one of those for each of the {len(self)} "
-                f"components, not {confounded!r}."
-            )
-        self.confounded = list(map(bool, flags))
-
-    def __len__(self) -> int:
-        return len(self.components)
-
-    def __repr__(self) -> str:
-        return f"ChainGraph({self.components}, confounded={self.confounded})"

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from ppshap.errors import check_known, listing
 from ppshap.graphs.pattern import Edge
 from ppshap.printing import Printed
-from ppshap.results.averaging import central_interval, rank_edges
+from ppshap.results.averaging import central_interval
+from ppshap.results.edges import rank_edges
 
 Array = NDArray[np.float64]
 
