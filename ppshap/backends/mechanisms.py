@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ppshap.backends.backend import Evaluation, Problem
 from ppshap.distributions.quantiles import normal_quantile
-from ppshap.games.game import Flippable
+from ppshap.games.game import Flippable, Flips
 from ppshap.graphs.acyclic import with_ancestors
 from ppshap.models.distributions import from_score
 from ppshap.models.structural import StructuralModel
@@ -71,11 +71,14 @@ class MechanismCalls(Flippable):
     def worth(
         self, coalitions: Tensor, rows: Tensor, noise: Noise, dtype: torch.dtype = torch.float64
     ) -> Tensor:
-        return next(self.flips(coalitions, [], rows, noise, dtype))
+        return next(
+            self.flipped(Flips(coalitions, [], torch.ones(noise.draws)), rows, noise, dtype)
+        )
 
-    def flips(
-        self, coalitions: Tensor, players: list[int], rows: Tensor, noise: Noise, dtype: torch.dtype
+    def flipped(
+        self, flips: Flips, rows: Tensor, noise: Noise, dtype: torch.dtype
     ) -> Iterator[Tensor]:
+        coalitions, players, _ = flips
         with working_precision(), pyro.validation_enabled(False):
             natural = self._run(coalitions & False, [], rows, noise, {}) if self._natural else {}
             found = self._run(coalitions, players, rows, noise, natural)

@@ -18,7 +18,7 @@ from ppshap.obstacles import inside_step
 from ppshap.tapes.elementwise import elementwise
 from ppshap.tapes.precision import to_working_precision
 
-Array = NDArray[np.float64]
+Array = NDArray[np.floating]
 
 
 def from_numpy(function: Callable[..., Array]) -> Callable[..., Tensor]:
@@ -28,8 +28,8 @@ def from_numpy(function: Callable[..., Array]) -> Callable[..., Tensor]:
     def on_tensors(*tensors: Tensor) -> Tensor:
         with torch._C._DisableTorchDispatch(), inside_step.set(True), np.errstate(all="ignore"):
             broadcast = torch.broadcast_tensors(*(x.detach().double() for x in tensors))
-            result = function(*(x.flatten().numpy(force=True) for x in broadcast))
-            result = torch.tensor(result, device=tensors[0].device).view(broadcast[0].shape)
+            array = function(*(x.flatten().numpy(force=True) for x in broadcast))
+            result = torch.tensor(array, device=tensors[0].device).view(broadcast[0].shape)
         return to_working_precision(result)
 
     return elementwise(wrap_torch_function(lambda *tensors: tensors)(on_tensors))
@@ -49,7 +49,7 @@ def on_vectors(*prepared: Operation) -> Callable[[Operation], Callable[..., Tens
 
 def _on_either(operation: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """Do the same for a function that serves tensors and vectors as it stands."""
-    function = elementwise(wrap_torch_function(lambda u: (u,))(operation))
+    function = elementwise(wrap_torch_function(lambda *u: u)(operation))
     vars(function)["formula"] = Formula(operation)
     return function
 

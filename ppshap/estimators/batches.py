@@ -57,7 +57,7 @@ class Batch(NamedTuple):
 
 
 class Batcher:
-    """Draws several summations on shared noise, which keeps that noise from passing for disagreement.
+    """Draws several summations on shared noise, so that noise cannot pass for disagreement.
 
     Args:
         apart: Whether each has its own stretch of noise instead, which their average gains by.

@@ -41,12 +41,12 @@ def draw_gains(
         )
     if rough and isinstance(game, Flippable):
         with suppress(ValueError, RuntimeError):
-            gains = _at_once(summation, rows, noise, counted, torch.float32)
-            gains = gains or _reduce(_rough(summation, game, rows, noise), noise, counted)
+            quick = _at_once(summation, rows, noise, counted, torch.float32)
+            gains = quick or _reduce(_rough(summation, game, rows, noise), noise, counted)
             if gains.sums.sum().isfinite():
                 return gains
-    gains = _at_once(summation, rows, noise, counted, torch.float64)
-    return gains or _reduce(by_player(summation, rows, noise, ends), noise, counted)
+    quick = _at_once(summation, rows, noise, counted, torch.float64)
+    return quick or _reduce(by_player(summation, rows, noise, ends), noise, counted)
 
 
 def _at_once(
@@ -127,7 +127,7 @@ def _rough(summation: Summation, game: Flippable, rows: Tensor, noise: Noise) ->
 
 
 def _flips(game: Flippable, blocks: list[list[int]], noise: Noise) -> Iterator[Flips]:
-    """Yield each block's flips. Given a uniform share held, the others are a player's forerunners."""
+    """Yield each block's flips. Given a uniform share held, the others precede the player."""
     relevant = game.relevant.tolist()
     earlier = torch.zeros(len(relevant), 1, dtype=torch.bool, device=game.device)
     for block in blocks:

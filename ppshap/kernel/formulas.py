@@ -6,7 +6,7 @@ from functools import cache
 
 import torch
 
-from ppshap.kernel.graph import DRAWS, Given, Graph, Node, Sink
+from ppshap.kernel.graph import DRAWS, Graph, Node, Sink
 from ppshap.kernel.machine import Operation
 from ppshap.kernel.program import Array, Program
 
@@ -39,4 +39,4 @@ class Formula:
 def _program(formula: Formula, inputs: int) -> Program:
     graph = Graph()
     node = formula.node(graph, *(graph.given(i, 1, DRAWS)[0] for i in range(inputs)))
-    return Program(graph, [Sink(node, "store", Given("result", 0))], torch.float64)
+    return Program(graph, {"result": Sink("store", [node])}, torch.float64)

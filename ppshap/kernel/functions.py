@@ -6,10 +6,10 @@ Each transcendental one is reduced to a short interval, and there interpolated b
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
-from numpy.polynomial import chebyshev
+from numpy.polynomial import Polynomial, chebyshev
 from numpy.typing import NDArray
 from scipy import special
 
@@ -45,7 +45,7 @@ def horner(x: Vector, coefficients: Sequence[Operand]) -> Vector:
 
 def _series(term: Callable[[int], float]) -> _Curve:
     """A power series keeps the precision that a difference of closed forms would lose."""
-    return partial(np.polyval, [term(k) for k in reversed(range(24))])
+    return Polynomial([term(k) for k in range(24)]).__call__
 
 
 _EXP = _series(lambda k: 1 / math.factorial(k + 2))  # (exp(r) - 1 - r) / r^2

@@ -1,6 +1,8 @@
 """A computation on single numbers, in which equal expressions are one node."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from ppshap.kernel.machine import Operation, Outlet
@@ -17,11 +19,10 @@ class Given(NamedTuple):
 
 
 class Sink(NamedTuple):
-    """Where a node's values go."""
+    """The elements of one result, and what becomes of their values."""
 
-    node: Node
     outlet: Outlet
-    to: Given
+    nodes: Sequence[Node]
 
 
 class Graph:
@@ -55,7 +56,13 @@ class Graph:
 
     def axes_of(self, sink: Sink) -> int:
         """Each row has totals of its own, since rows are shared out among threads."""
-        return self.axes[sink.node] | ROWS * (sink.outlet != "store")
+        return reduce(
+            or_, (self.axes[node] for node in sink.nodes), ROWS * (sink.outlet != "store")
+        )
+
+    def is_number(self, node: Node) -> bool:
+        """Say whether one number, given or constant, serves a whole tile."""
+        return not (self.inputs[node] or self.axes[node] & DRAWS)
 
     def _add(self, source: Operation | Given | str, inputs: tuple[Node, ...], axes: int) -> Node:
         node = self._nodes.setdefault((source, inputs), len(self.sources))

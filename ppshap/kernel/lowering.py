@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, partial, reduce
 from itertools import batched
+from typing import Any
 
 import numpy as np
 import torch
@@ -63,7 +64,7 @@ class Lowering:
     def lower(
         self, graph: Graph, slots: Iterable[Slot], nodes: dict[Slot, Nodes], keep: Iterable[Slot]
     ) -> None:
-        """Add to ``nodes`` those of ``slots``, but for a long sum's terms that are not to be kept."""
+        """Add to ``nodes`` those of ``slots``, less the partial sums that are not to be kept."""
         steps, order = self.tape.steps, sorted(slots)
         readers = Counter([*keep, *(read for slot in order for read in steps[slot].inputs)])
         sums = {slot for slot in order if self._is_plain_sum(slot)}
@@ -75,7 +76,7 @@ class Lowering:
                 if read not in nodes and read not in terms:
                     nodes[read] = _constants(graph, self.tape.constants[read])
             if slot in sums:
-                first, second = (terms.pop(read, None) or [*nodes[read]] for read in inputs)
+                first, second = (terms.pop(read, []) or [*nodes[read]] for read in inputs)
                 first += second
                 if slot in inner:
                     terms[slot] = first
@@ -129,9 +130,9 @@ class Lowering:
         if step.dtype == torch.bool:
             op = {"add": "logical_or", "mul": "logical_and"}.get(op, op)
             op = _LOGICAL.get(op, op)
-        elif step.dtype == torch.int64 and op not in _ON_INTEGERS:
-            if not (op == "mul" and torch.bool in dtypes):
-                return None
+        is_bounded = op in _ON_INTEGERS or (op == "mul" and torch.bool in dtypes)
+        if step.dtype == torch.int64 and not is_bounded:
+            return None
         used = [i for i, read in enumerate(inputs) if tape.constants.get(read, 0) is not None]
         if op == "clamp" and len(used) < 3:
             op = "clamp_min" if 1 in used else "clamp_max"
@@ -178,7 +179,7 @@ class Lowering:
     def _tried(self, step: Step, data: Sequence[int], trials: Callable[[int], Tensor]) -> Tensor:
         """Return the call's flat results, where the inputs ``data`` hold ``(trials, elements)``."""
         steps, constants = self.tape.steps, self.tape.constants
-        inputs = [constants.get(read) for read in step.inputs]
+        inputs: list[Any] = [constants.get(read) for read in step.inputs]
         shapes = [steps[step.inputs[i]].shape for i in data]
         sizes = [math.prod(shape) for shape in shapes]
         call, results = Vectorised(step.function or torch.sum, (), **step.options), []

@@ -7,7 +7,7 @@ model, since they hold no constants of one.
 
 import ctypes
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cache
 from itertools import count
 from typing import Literal, NamedTuple
@@ -37,11 +37,11 @@ class Routine(NamedTuple):
 _addresses: dict[Routine, int] = {}
 
 
-def addresses(routines: Iterable[Routine]) -> dict[Routine, int]:
-    if new := {x: f"routine{next(_names)}" for x in set(routines) if x not in _addresses}:
+def addresses(routines: Collection[Routine]) -> list[int]:
+    if new := {x: f"routine{next(_names)}" for x in routines if x not in _addresses}:
         assembly = "\n".join(_Writer(routine).function(name) for routine, name in new.items())
         _addresses.update(zip(new, compiled(assembly, new.values()), strict=True))
-    return _addresses
+    return [_addresses[routine] for routine in routines]
 
 
 class _Writer:
@@ -155,7 +155,8 @@ tiles:
   %draw = phi i64 [%first_draw, %start], [%next_draw, %done]
   %left = sub i64 %end_draw, %draw
   %bytes = call i64 @llvm.umin(i64 %left, i64 %tile)
-  call void %once(ptr %shared, ptr %registers, ptr %table, ptr %arrays, i64 0, i64 %draw, i64 %bytes)
+  call void %once(ptr %shared, ptr %registers, ptr %table, ptr %arrays,
+                  i64 0, i64 %draw, i64 %bytes)
   br label %rows
 rows:
   %row = phi i64 [%first_row, %tiles], [%next_row, %rows]

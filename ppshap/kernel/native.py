@@ -33,9 +33,9 @@ def compiled(assembly: str, names: Iterable[str]) -> list[int]:
         return [_engine().get_function_address(name) for name in names]
 
 
-def on_cores[T](function: Callable[[T], object], jobs: Sequence[T]) -> None:
-    """Share the jobs among as many threads as torch may use. Calls by ctypes release the GIL."""
-    if (threads := min(len(jobs), torch.get_num_threads())) <= 1:
+def on_cores[T](function: Callable[[T], object], jobs: Sequence[T], threads: int = 0) -> None:
+    """Share the jobs among threads, by default as many as torch's. Ctypes releases the GIL."""
+    if (threads := min(len(jobs), threads or torch.get_num_threads())) <= 1:
         for job in jobs:
             function(job)
     else:

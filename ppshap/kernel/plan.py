@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ppshap.kernel.graph import DRAWS, ROWS, Given, Graph, Sink
+from ppshap.kernel.graph import DRAWS, ROWS, Graph, Sink
 from ppshap.kernel.lowering import Lowering, Nodes
 from ppshap.kernel.machine import LANES
 from ppshap.kernel.program import Array, Program
@@ -89,11 +89,7 @@ class _Stage:
         if (key := (dtype, layout(inputs.values()))) not in self._programs:
             nodes = given_nodes(graph := Graph(), inputs)
             self._lowering.lower(graph, self._slots, nodes, self._results)
-            sinks = [
-                Sink(node, "store", Given(slot, element))
-                for slot in self._results
-                for element, node in enumerate(nodes[slot])
-            ]
+            sinks = {slot: Sink("store", nodes[slot]) for slot in self._results}
             by_draw = [any(graph.axes[node] & DRAWS for node in nodes[x]) for x in self._results]
             self._programs[key] = Program(graph, sinks, dtype), by_draw
         (program, by_draw), values = self._programs[key], dict(known)

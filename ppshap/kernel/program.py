@@ -1,228 +1,139 @@
-"""A graph as code for the machine, and running that on arrays."""
+"""Running a graph on arrays, on every core."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from itertools import accumulate, pairwise, product
+from itertools import pairwise, product
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ppshap.kernel.graph import ROWS, VARIANTS, Graph, Node, Sink
-from ppshap.kernel.instructions import Instructions, is_number, registers
-from ppshap.kernel.machine import LANES, Routine, addresses, driver
+from ppshap.kernel.code import TILE, Code, Words
+from ppshap.kernel.graph import ROWS, Graph, Sink
+from ppshap.kernel.instructions import Variant
+from ppshap.kernel.machine import LANES, driver
 from ppshap.kernel.native import on_cores
 
-type Array = NDArray[np.floating]
-_TILE = 1024  # bytes in a register: enough to hide the jumps, and few enough to stay in cache
-_ROWS_AT_ONCE = 32  # their totals stay in cache too
-_LEAST_JOBS, _JOB_DRAWS = 16, 1024  # few rows are shared among cores by their draws
+type Array = NDArray[Any]
+type _Entry = tuple[int, int, int]  # an address, and the bytes to the next row and the next piece
+_ROWS_AT_ONCE = 32  # their totals stay in the cache
+_LEAST_JOBS, _JOB_DRAWS = 16, 1024  # few rows are shared among cores in pieces of their draws
 _WORTH_THREADS = 2**24  # words of code times rows times draws: about a millisecond
-_ENTRY = 16  # bytes that describe an array
-_EMPTY = {"add": 0.0, "sum": 0.0, "max": -np.inf}
 
 
 class Program:
-    """Computes the sinks for every row and draw.
+    """Computes the sinks for every row and draw. No result depends on the number of threads.
 
     Args:
-        variants: Each maps some nodes to others that take their place. It recomputes only what
-            depends on them, for the sinks that depend on a placeholder.
+        variants: Each recomputes the sinks that depend on a placeholder.
     """
 
     def __init__(
         self,
         graph: Graph,
-        sinks: Sequence[Sink],
+        sinks: Mapping[Any, Sink],
         dtype: torch.dtype,
-        variants: Sequence[Mapping[Node, Node]] = (),
+        variants: Sequence[Variant] = (),
     ) -> None:
-        self._dtype = np.dtype(f"f{dtype.itemsize}")
-        self._variants, self._sinks = variants, {}
-        for sink in sinks:
-            _, size, axes = self._sinks.get(sink.to.name, ("", 0, 0))
-            self._sinks[sink.to.name] = sink.outlet, size + 1, axes | graph.axes_of(sink)
-        selected = Instructions(graph, sinks, variants)
-        listed, changes = selected.listed, selected.changes
-        leaves = {node for x in listed for node in x.operands if not graph.inputs[node]}
-        numbers = sorted(node for node in leaves if is_number(graph, node))
-        self._numbers = [graph.sources[node] for node in numbers]
-        self._arrays = [graph.sources[x.operands[0]] for x in listed if x.tree == "array"]
-
-        # Whatever a later pass reads of an earlier one must outlast that.
-        lasting = {node for variant in variants for node in variant.values()}
-        for x in listed:
-            for node in x.operands:
-                if x.changes & ~changes[node] or x.axes & ~graph.axes[node] & ROWS:
-                    lasting.add(node)
-        shared = [x for x in listed if not x.axes & ROWS]
-        by_row = [x for x in listed if x.axes & (ROWS | VARIANTS) == ROWS]
-        first = registers(shared + by_row, lasting)
-        again = registers((x for x in listed if x.changes), ())
-        bank = 1 + max(first.values(), default=0)
-        self._register_count = bank + 1 + max(again.values(), default=0)
-        self._places = np.zeros((2, len(changes)), np.int64)  # in the first pass, and in a variant
-        self._places[0, list(first)] = _TILE * np.array(list(first.values()))
-        self._places[1, list(again)] = _TILE * (bank + np.array(list(again.values())))
-        self._places[:, numbers] = self._dtype.itemsize * np.arange(len(numbers))
-        self._assemble(listed, changes)
-        self._codes: dict[Hashable, tuple[NDArray[np.int64], ...]] = {}
-
-    def _assemble(self, listed: Sequence, changes: list[int]) -> None:
-        """Lay all instructions end to end, with a note of the node that each word stands for."""
-        routines = [
-            Routine(
-                x.result.outlet if isinstance(x.result, Sink) else "register",
-                x.tree,
-                8 * self._dtype.itemsize,
-            )
-            for x in listed
-        ]
-        known = addresses(routines)
-        sizes = [len(self._arrays), *(self._entries(name) for name in self._sinks)]
-        starts = dict(zip(self._sinks, accumulate(sizes), strict=False))
-        words, nodes, strides, loads = list[int](), list[int](), dict[int, int](), 0
-        for routine, x in zip(routines, listed, strict=True):
-            if isinstance(x.result, Sink):
-                name, element = x.result.to
-                strides[len(words) + 1] = _ENTRY * self._sinks[name][1]
-                words += [known[routine], _ENTRY * (starts[name] + element)]
-                nodes += [-1, -1]
-            else:
-                words += [known[routine], 0]
-                nodes += [-1, x.result]
-            words += [_ENTRY * loads] * len(x.operands)
-            nodes += [-1] if x.tree == "array" else x.operands
-            loads += x.tree == "array"
-        self._words, self._nodes = np.array(words), np.array(nodes)
-        self._strides = np.zeros_like(self._words)
-        self._strides[list(strides)] = list(strides.values())
-        self._lengths = np.array([2 + len(x.operands) for x in listed])
-        self._axes = np.array([x.axes for x in listed])
-        self._feeds = [x.result.to.name if isinstance(x.result, Sink) else None for x in listed]
-        self._changed = _bit_table(changes, len(self._variants))
-        self._repeated = _bit_table([x.changes for x in listed], len(self._variants))
-
-    def _entries(self, name: Hashable) -> int:
-        _, size, axes = self._sinks[name]
-        return size * (len(self._variants) if axes & VARIANTS else 1)
-
-    def _code(
-        self, wanted: Collection[Hashable], variants: Sequence[int]
-    ) -> tuple[NDArray[np.int64], ...]:
-        """Return the code that rows share, and that for each row."""
-        if (key := (*wanted, None, *variants)) in self._codes:
-            return self._codes[key]
-        needed = np.array([name is None or name in wanted for name in self._feeds])
-        plain, again = self._places
-
-        def code(
-            chosen: NDArray[np.bool_], places: NDArray[np.int64], k: int = 0
-        ) -> NDArray[np.int64]:
-            at = np.repeat(chosen & needed, self._lengths).nonzero()[0]
-            nodes = self._nodes[at]
-            return np.where(nodes < 0, self._words[at] + k * self._strides[at], places[nodes])
-
-        by_row = [code(self._axes & (ROWS | VARIANTS) == ROWS, plain)]
-        of_variants = np.array([name is None for name in self._feeds]) | (self._axes & VARIANTS > 0)
-        for k in variants:
-            places = np.where(self._changed[k], again, plain)
-            places[list(self._variants[k])] = plain[list(self._variants[k].values())]
-            by_row.append(code(self._repeated[k] & of_variants, places, k))
-        stop = [driver().stop]
-        shared = code(self._axes & ROWS == 0, plain)
-        return self._codes.setdefault(
-            key, (np.concatenate([shared, stop]), np.concatenate([*by_row, stop]))
-        )
+        self._dtype, self._sinks = np.dtype(f"f{dtype.itemsize}"), sinks
+        self._code = Code(graph, sinks, 8 * dtype.itemsize, variants)
+        self._by_row = {name for name, sink in sinks.items() if graph.axes_of(sink) & ROWS}
+        numbers = self._code.numbers
+        self._constants = [float.fromhex(x) if isinstance(x, str) else 0.0 for x in numbers]
+        self._given = {i: x for i, x in enumerate(numbers) if not isinstance(x, str)}
 
     def __call__(
-        self,
-        given: Mapping[Hashable, Array],
-        wanted: Collection[Hashable],
-        variants: Sequence[int] = (),
-    ) -> dict[Hashable, Array]:
+        self, given: Mapping[Any, Array], wanted: Collection[Any], variants: Sequence[int] = ()
+    ) -> dict[Any, Array]:
         """Map ``(elements, rows, draws)`` arrays, which may broadcast, to the sinks ``wanted``.
 
-        Those are ``(variants, elements, rows, draws)``, with length 1 along an axis where they do
-        not vary, and `LANES` totals in place of the draws if they are reduced.
+        Those are ``(variants, elements, rows, draws)``, with length 1 along the first three if they
+        do not vary, and `LANES` totals in place of the draws if they are reduced.
         """
         rows, draws = (max(x.shape[axis] for x in given.values()) for axis in (1, 2))
-        padded, codes = draws + -draws % LANES, self._code(wanted, variants)
-        tiles = {name: self._tiled(given[name], padded) for name in {x.name for x in self._arrays}}
-        table = np.empty((rows, len(self._numbers)), self._dtype)
-        for i, x in enumerate(self._numbers):
-            table[:, i] = float.fromhex(x) if isinstance(x, str) else given[x.name][x.element, :, 0]
-        is_large = sum(map(len, codes)) * rows * draws > _WORTH_THREADS
-        pieces = max(1, is_large * min(_LEAST_JOBS // rows, padded // _JOB_DRAWS))
-        results = {name: self._empty(name, pieces, rows, padded) for name in wanted}
-        starts = {name: _starts(tile[None, None]) for name, tile in tiles.items()}
-        entries = [starts[x.name][x.element] for x in self._arrays]
-        for name in self._sinks:
-            entries += (
-                _starts(results[name]) if name in wanted else [(0, 0, 0)] * self._entries(name)
-            )
-        start, row_stride, piece_stride = np.array(entries).T
-        arrays = [np.stack([start + i * piece_stride, row_stride], 1) for i in range(pieces)]
-        ends = [
-            self._dtype.itemsize * LANES * (padded // LANES * i // pieces)
-            for i in range(pieces + 1)
-        ]
+        padded, passes = draws + -draws % LANES, self._code.passes(wanted, variants)
+        is_large = sum(map(len, passes)) * rows * draws > _WORTH_THREADS
+        pieces = max(1, is_large * min(_LEAST_JOBS // rows, draws // _JOB_DRAWS))
+        names = {x.name for x in self._code.arrays}
+        inputs = {name: self._as_tiles(given[name], padded) for name in names}
+        results = {name: self._blank(name, pieces, rows, padded) for name in wanted}
+        numbers, arrays = self._numbers(given, rows), self._arrays(inputs, results, pieces)
+        cuts = [LANES * self._dtype.itemsize * x for x in _cuts(padded // LANES, pieces)]
 
         def run(job: tuple[tuple[int, int], int]) -> None:
-            (first, end), piece = job
-            memory = np.empty((self._register_count + 1) * _TILE, np.uint8)
-            aligned = memory.ctypes.data + -memory.ctypes.data % _TILE
-            pointers = [
-                *(x.ctypes.data for x in codes),
-                aligned,
-                table.ctypes.data,
-                arrays[piece].ctypes.data,
-            ]
-            driver().run(*pointers, table.strides[0], first, end, *ends[piece : piece + 2], _TILE)
+            (some, piece), memory = job, np.empty(self._code.bytes + TILE, np.uint8)
+            shared, by_row, start, *tables = (
+                x.ctypes.data for x in (*passes, memory, numbers, arrays[piece])
+            )
+            places = shared, by_row, start + -start % TILE, *tables
+            driver().run(*places, numbers.strides[0], *some, *cuts[piece : piece + 2], TILE)
 
         threads = torch.get_num_threads() if is_large else 1
         blocks = min(rows, threads * -(-rows // (threads * _ROWS_AT_ONCE)))
-        jobs = list(product(pairwise(rows * i // blocks for i in range(blocks + 1)), range(pieces)))
-        on_cores(run, jobs) if is_large else list(map(run, jobs))
+        on_cores(run, list(product(pairwise(_cuts(rows, blocks)), range(pieces))), threads)
         return {name: self._finished(name, x, draws) for name, x in results.items()}
 
-    def _tiled(self, array: Array, padded: int) -> Array:
-        if missing := padded - array.shape[2]:
-            array = np.pad(array, [(0, 0), (0, 0), (0, missing)], "edge")
-        fits = array.dtype == self._dtype and array.strides[2] == array.itemsize
-        return array if fits else array.astype(self._dtype, order="C")
+    def _as_tiles(self, array: Array, padded: int) -> Array:
+        draws, stride = array.shape[2], array.strides[2]
+        if (draws, array.dtype, stride) == (padded, self._dtype, array.itemsize):
+            return array
+        tiles = np.empty((*array.shape[:2], padded), self._dtype)
+        with np.errstate(over="ignore"):
+            tiles[..., :draws], tiles[..., draws:] = array, array[..., -1:]
+        return tiles
 
-    def _empty(self, name: Hashable, pieces: int, rows: int, draws: int) -> Array:
-        outlet, size, axes = self._sinks[name]
-        shape = self._entries(name) // size, size, rows if axes & ROWS else 1
+    def _blank(self, name: Hashable, pieces: int, rows: int, draws: int) -> Array:
+        """Return where a sink's values go, ``(pieces, variants, elements, rows, draws)``."""
+        outlet, nodes = self._sinks[name]
+        shape = (
+            self._code.counts[name] // len(nodes),
+            len(nodes),
+            rows if name in self._by_row else 1,
+        )
         if outlet == "store":
             return np.empty((1, *shape, draws), self._dtype)
         if outlet == "add":  # the variants all add to the same numbers
-            return np.broadcast_to(
-                np.zeros((1, 1, *shape[1:], draws), self._dtype), (1, *shape, draws)
-            )
-        return np.full((pieces, *shape, LANES), _EMPTY[outlet])
+            return np.broadcast_to(np.zeros((*shape[1:], draws), self._dtype), (1, *shape, draws))
+        return np.full((pieces, *shape, LANES), 0.0 if outlet == "sum" else -np.inf)
 
     def _finished(self, name: Hashable, pieces: Array, draws: int) -> Array:
-        match self._sinks[name][0]:
+        match self._sinks[name].outlet:
             case "store":
                 return pieces[0, ..., :draws]
             case "add":
-                return pieces.base[0, ..., :draws]
+                return np.asarray(pieces.base)[None, ..., :draws]
             case outlet:
                 return pieces[0] if len(pieces) == 1 else getattr(pieces, outlet)(0)
 
+    def _numbers(self, given: Mapping[Hashable, Array], rows: int) -> Array:
+        table = np.empty((rows, len(self._constants)), self._dtype)
+        with np.errstate(over="ignore"):
+            table[:] = self._constants
+            for i, (name, element) in self._given.items():
+                table[:, i] = given[name][element, :, 0]
+        return table
 
-def _starts(array: Array) -> list[tuple[int, int, int]]:
-    """Return the address of each variant's elements, with the strides of rows and of pieces."""
+    def _arrays(
+        self, inputs: Mapping[Hashable, Array], results: Mapping[Hashable, Array], pieces: int
+    ) -> Words:
+        """Return the machine's table of arrays, for each piece."""
+        elements = {name: _entries(array[None, None]) for name, array in inputs.items()}
+        entries = [elements[name][element] for name, element in self._code.arrays]
+        for name, count in self._code.counts.items():
+            entries += _entries(results[name]) if name in results else [(0, 0, 0)] * count
+        start, row, piece = np.array(entries).T
+        tables = np.empty((pieces, len(entries), 2), np.int64)
+        tables[..., 0], tables[..., 1] = start + np.arange(pieces)[:, None] * piece, row
+        return tables
+
+
+def _cuts(length: int, parts: int) -> list[int]:
+    return [length * i // parts for i in range(parts + 1)]
+
+
+def _entries(array: Array) -> list[_Entry]:
     piece, variant, element, row, _ = (
         stride * (length > 1) for length, stride in zip(array.shape, array.strides, strict=True)
     )
     start, places = array.ctypes.data, product(*map(range, array.shape[1:3]))
     return [(start + k * variant + i * element, row, piece) for k, i in places]
-
-
-def _bit_table(masks: Sequence[int], bits: int) -> NDArray[np.bool_]:
-    """Return ``(bits, masks)``."""
-    size = -(-bits // 8)
-    packed = np.frombuffer(b"".join(mask.to_bytes(size, "little") for mask in masks), np.uint8)
-    return np.unpackbits(packed.reshape(len(masks), size).T, 0, bits, "little").view(bool)

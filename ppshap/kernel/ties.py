@@ -4,7 +4,7 @@ A held value can lie exactly on a threshold, as in ``dose.log() >= math.log(5)``
 such a decision must round as it does in a plain run. With noise in between, a tie has no chance.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 import torch
 
@@ -45,5 +45,5 @@ def _decides(tape: Tape, step: Step) -> bool:
     return not is_float and step.op != "constant" and any(map(tape.is_float, step.inputs))
 
 
-def _numbers(tape: Tape) -> Collection[Slot]:
+def _numbers(tape: Tape) -> set[Slot]:
     return {slot for slot, step in enumerate(tape.steps) if step.dtype != torch.bool}

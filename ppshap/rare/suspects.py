@@ -185,11 +185,10 @@ class _Scout:
         return settings, events
 
     def _dimensions(self, event: int) -> Tensor:
-        sources = self._circuit.tape.sources[self._margins.slots[event]]
-        matter = torch.zeros(len(self._standard.means), dtype=torch.bool)
-        for name, at in self._columns.items():
-            matter[at] = bool(sources >> self._circuit.noise[name][0] & 1)
-        return matter
+        sources, noise = self._circuit.tape.sources, self._circuit.noise
+        needed = sources[self._margins.slots[event]]
+        names = (name for name, at in self._columns.items() for _ in range(at.start, at.stop))
+        return torch.tensor([bool(needed & sources[noise[name][0]]) for name in names])
 
     def _tilt(self, found: Found, setting: int) -> Tilt:
         scores = torch.stack(gaussian := found.gaussian)

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import torch
@@ -53,7 +55,7 @@ class Tape:
     length 1 where the value does not vary along it, so nothing is computed more often than it must.
 
     Attributes:
-        sources: For each slot, a bit mask of the input slots that it depends on.
+        sources: For each slot, a bit for each of the inputs that it depends on.
         sizes: For each slot, the numbers it holds per row and draw.
     """
 
@@ -61,9 +63,11 @@ class Tape:
     constants: Values = field(default_factory=dict)
     sources: list[int] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
+    _inputs: int = 0
 
     def add(self, step: Step) -> Slot:
-        sources = (step.op == "input") << len(self.steps)
+        sources = (step.op == "input") << self._inputs
+        self._inputs += step.op == "input"
         for slot in step.inputs:
             sources |= self.sources[slot]
         self.steps.append(step)
@@ -101,9 +105,12 @@ class Tape:
                 pending += new
         return found
 
+    def sources_of(self, slots: Iterable[Slot]) -> int:
+        return reduce(or_, (self.sources[slot] for slot in slots), 0)
+
     def downstream(self, inputs: Iterable[Slot], among: Iterable[Slot]) -> list[Slot]:
         """Return the slots in ``among`` that depend on any of the input slots ``inputs``."""
-        mask = sum(1 << slot for slot in set(inputs))
+        mask = self.sources_of(inputs)
         return [slot for slot in among if self.sources[slot] & mask]
 
     def reads(self, slots: Collection[Slot]) -> set[Slot]:

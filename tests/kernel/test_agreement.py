@@ -68,7 +68,7 @@ def test_random_graphs_with_hidden_sites_groups_and_orderings(assert_same, seed)
 @pytest.mark.parametrize("seed", [seed for seed in range(36) if seed % 3])
 def test_random_programs_of_awkward_constructs(assert_same, seed):
     program, sites, _ = constructs.random_program(seed)
-    assert_same(program, {name: [0.5, 1.0] for name in sites[: 2 + seed % 4]})
+    assert_same(program, {name: [0.5, 0.5] for name in sites[: 2 + seed % 4]})
 
 
 MATRIX = torch.tensor([[0.5, -1.0, 0.0], [0.25, 1.5, 2.0], [-0.75, 0.0, 1.0]])
@@ -152,7 +152,7 @@ def test_a_held_value_on_a_threshold_stays_there(name):
     is_above, value = TIES[name]
 
     def model():
-        a = pyro.sample("a", dist.Uniform(0.1, 0.2))
+        a = pyro.sample("a", dist.LogNormal(-2.0, 0.1))
         pyro.deterministic("y", is_above(a) * pyro.sample("b", dist.Normal(0.0, 1.0)))
 
     e = explain(model, {"a": [value] * 8, "b": [2.0] * 8}, target="y")

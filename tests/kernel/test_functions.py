@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from ppshap.kernel.functions import APPROXIMATE, EXACT
-from ppshap.kernel.graph import DRAWS, Given, Graph, Sink
+from ppshap.kernel.graph import DRAWS, Graph, Sink
 from ppshap.kernel.program import Program
 from ppshap.tapes.elementwise import FUNCTIONS
 
@@ -21,7 +21,7 @@ CORNERS = [0.0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2, -2, 3, -3, math.inf, -math.inf, 
 def on_kernel(operation, inputs):
     graph = Graph()
     node = graph.apply(operation, *(graph.given(i, 1, DRAWS)[0] for i in range(len(inputs))))
-    program = Program(graph, [Sink(node, "store", Given("out", 0))], inputs[0].dtype)
+    program = Program(graph, {"out": Sink("store", [node])}, inputs[0].dtype)
     arrays = {i: x.numpy()[None, None] for i, x in enumerate(inputs)}
     return torch.from_numpy(program(arrays, ["out"])["out"].ravel())
 

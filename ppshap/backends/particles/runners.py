@@ -81,9 +81,7 @@ class ParticleReplay(_Particles):
         values = circuit.tape.constants | self._inputs.values(z, self.columns)
         for name, slot in circuit.parameters.items():
             values[slot] = self.simulator.draws[name][cases.posterior_draws, None]
-        masks = zip(cases.held.T[..., None], cases.held.sum(0).tolist(), strict=True)
-        whole = {0: False, len(cases.held): True}
-        held = {name: whole.get(n, x) for name, (x, n) in zip(self.features, masks, strict=True)}
+        held = dict(zip(self.features, cases.held.T[..., None], strict=True))
         for name, switch in circuit.switches.items():
             values[switch.mask] = held.get(name, False)
             values[switch.held] = self.simulator.held[name][cases.rows, None]

@@ -2,14 +2,14 @@
 
 from collections.abc import Hashable, Iterator
 from functools import cached_property, partial, reduce
+from itertools import compress
 
 import torch
 from torch import Tensor
 
 from ppshap.games.game import Flips, Gains
 from ppshap.kernel.functions import APPROXIMATE, EXACT
-from ppshap.kernel.graph import Given, Graph, Node, Sink
-from ppshap.kernel.machine import Outlet
+from ppshap.kernel.graph import Graph, Node, Sink
 from ppshap.kernel.plan import VectorPlan, as_arrays, given_nodes, layout
 from ppshap.kernel.program import Program
 from ppshap.programs.circuit import Circuit
@@ -35,9 +35,10 @@ class Flipper:
         self._steps = {slot for slot in varying if tape.steps[slot].inputs}
         self._causal = tape.upstream(self._outputs) & varying
         self.kept = {*checks, *self._outputs}
+        switched = tape.sources_of(mask for group in masks for mask in group)
         for slot in self._causal:
-            reads = tape.steps[slot].inputs
-            self.kept.update(read for read in reads if tape.sources[read] != tape.sources[slot])
+            differs = (tape.sources[slot] ^ tape.sources[x] for x in tape.steps[slot].inputs)
+            self.kept.update(compress(tape.steps[slot].inputs, (x & switched for x in differs)))
         ends = tape.reads(self._steps).union(checks, self._outputs) - self._steps
         self._reads = sorted(ends.difference(tape.constants, *masks))
         self._programs: dict[Hashable, Program] = {}
@@ -100,6 +101,7 @@ class Flipper:
         nodes |= {mask: (held[i],) for i, masks in enumerate(self._masks) for mask in masks}
         self._lowering.lower(graph, self._steps, nodes, [*self._outputs, *self._checks])
         outputs = [node for slot in self._outputs for node in nodes[slot]]
+        outputs = [call("copy", x) if graph.is_number(x) else x for x in outputs]
         before = [graph.placeholder(("before", i)) for i in range(len(outputs))]
         sign = graph.placeholder("sign")
         variants = [
@@ -113,20 +115,14 @@ class Flipper:
         weighed = gains if inputs["weights"] is True else [call("mul", x, weight) for x in gains]
         differ = (call("ne", x, graph.constant(0)) for x in weighed)
         checks = (node for slot in self._checks for node in nodes[slot])
-        sinks: dict[str, tuple[Outlet, list[Node]]] = {
-            "sums": ("sum", weighed),
-            "squares": ("add", [reduce(partial(call, "add"), (call("square", x) for x in gains))]),
-            "differences": ("sum", [reduce(partial(call, "logical_or"), differ)]),
-            "highest": ("max", weighed),
-            "lowest": ("max", [call("neg", x) for x in weighed]),
-            "failed": (
-                "sum",
-                [call("logical_not", reduce(partial(call, "mul"), checks, graph.constant(1)))],
-            ),
+        failed = call("logical_not", reduce(partial(call, "mul"), checks, graph.constant(1)))
+        squares = (call("square", x) for x in gains)
+        sinks = {
+            "sums": Sink("sum", weighed),
+            "squares": Sink("add", [reduce(partial(call, "add"), squares)]),
+            "differences": Sink("sum", [reduce(partial(call, "logical_or"), differ)]),
+            "highest": Sink("max", weighed),
+            "lowest": Sink("max", [call("neg", x) for x in weighed]),
+            "failed": Sink("sum", [failed]),
         }
-        listed = [
-            Sink(node, outlet, Given(name, i))
-            for name, (outlet, fed) in sinks.items()
-            for i, node in enumerate(fed)
-        ]
-        return Program(graph, listed, dtype, variants)
+        return Program(graph, sinks, dtype, variants)
