@@ -68,7 +68,8 @@ def test_random_graphs_with_hidden_sites_groups_and_orderings(assert_same, seed)
 @pytest.mark.parametrize("seed", [seed for seed in range(36) if seed % 3])
 def test_random_programs_of_awkward_constructs(assert_same, seed):
     program, sites, _ = constructs.random_program(seed)
-    assert_same(program, {name: [0.5, 0.5] for name in sites[: 2 + seed % 4]})
+    rows = {name: [0.5, 0.5] for name in sites[: 2 + seed % 4]}
+    assert_same(lambda: pyro.deterministic("z", (program() / 9).tanh()), rows, target="z")
 
 
 MATRIX = torch.tensor([[0.5, -1.0, 0.0], [0.25, 1.5, 2.0], [-0.75, 0.0, 1.0]])

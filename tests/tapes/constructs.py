@@ -329,7 +329,7 @@ def random_program(seed):
             acts = pyro.sample(f"acts{i}", dist.Bernoulli(0.05))
             loc = values[a].tanh() + acts * functions[function](values[a], values[b])
             values.append(SITES[site](f"x{i}", loc))
-        pyro.deterministic("y", sum(values))
+        return pyro.deterministic("y", sum(values))
 
     plain = all(function in RECORDED and site != "changed later" for function, site, _ in plan)
     return program, [f"x{i}" for i in range(len(plan) + 2)], plain
