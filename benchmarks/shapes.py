@@ -19,7 +19,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 import ppshap
 from models.epidemic import epidemic
 from models.networks import discrete_network, discrete_program
-from models.workloads import Simulator, measured_loop
+from models.workloads import Simulator, measured_loop, predators
 
 
 def dense(n=20):
@@ -65,6 +65,7 @@ SHAPES = {
     "dense, 20 features": lambda: (dense(), "y"),
     "200 hidden steps": lambda: (time_loop, "y"),
     "200 measured steps": lambda: (measured_loop, "y"),
+    "1,000 steps of RK4": lambda: (predators, "y"),
     "Gamma": lambda: (family(lambda s: dist.Gamma(2 * s, 2.0)), "y"),
     "Beta": lambda: (family(lambda s: dist.Beta(s**3, 3.0)), "y"),
     "Poisson": lambda: (family(lambda s: dist.Poisson(2 * s)), "y"),

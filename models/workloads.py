@@ -94,3 +94,22 @@ def measured_loop(steps=200):
         state = pyro.sample(f"x{step}", dist.Normal(0.7 * state + 0.3 * state.sin(), 0.3))
         total = total + state
     pyro.deterministic("y", (total / steps).tanh() + state)
+
+
+def predators(steps=1000):
+    """Lotka and Volterra's equations by Runge and Kutta's rule, with six uncertain inputs."""
+    growth, predation, death, conversion, prey, hunters = (
+        pyro.sample(f"x{i}", dist.LogNormal(0.0, 0.15)) for i in range(6)
+    )
+
+    def slopes(x, y):
+        return x * (growth - predation * y), y * (conversion * x - death)
+
+    x, y, h = 2 * prey, hunters, 5 / steps
+    for _ in range(steps):
+        a1, b1 = slopes(x, y)
+        a2, b2 = slopes(x + h / 2 * a1, y + h / 2 * b1)
+        a3, b3 = slopes(x + h / 2 * a2, y + h / 2 * b2)
+        a4, b4 = slopes(x + h * a3, y + h * b3)
+        x, y = x + h / 6 * (a1 + 2 * (a2 + a3) + a4), y + h / 6 * (b1 + 2 * (b2 + b3) + b4)
+    pyro.deterministic("y", x)

@@ -22,6 +22,7 @@ REPLICATES = 32
 # Later Sobol dimensions are no better than pseudo-random numbers, and cost more.
 _SOBOL_DIMENSIONS = 512
 _BITS = 52
+_ONE = 1023 << _BITS  # as a float64
 _COMPONENT = "component of the proposal"
 
 
@@ -144,9 +145,10 @@ class Noise:
 
 
 def _random_bits(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
-    return torch.randint(2**_BITS, shape, generator=generator)
+    """Return the bits of floats from 1 up to 2."""
+    return torch.randint(_ONE, _ONE + 2**_BITS, shape, generator=generator)
 
 
 def _to_unit_interval(bits: Tensor) -> Tensor:
     # Cell centres are never 0 or 1, whose quantiles are infinite.
-    return bits.double().add_(0.5).mul_(2.0**-_BITS)
+    return bits.view(torch.float64).sub_(1 - 2.0 ** -(_BITS + 1))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -34,13 +35,13 @@ def _rows_to_try(rows: Tensor, tilts: Sequence[Tilt]) -> Tensor:
 
 def _draws(
     summation: Summation, rows: Tensor, seed: int, proposal: Proposal | None, count: int
-) -> Iterator[tuple[Tensor, Tilted | None]]:
+) -> Iterator[tuple[list[Tensor], Tilted | None]]:
     """Yield the worth of nobody and of everybody, and each player's gains."""
     sequence, game = NoiseSequence(summation.noise_sizes, seed, proposal), summation.game
     step = max(1, min(game.batch // len(rows), game.batch_draws))
     for start in range(0, count, step):
         noise = sequence.block(start, min(start + step, count))
         ends = game.ends(rows, noise)
-        series = [*ends, *(gain for _, gain in by_player(summation, rows, noise, ends))]
-        draws = torch.stack([x.expand(len(rows), noise.draws, -1) for x in series])
-        yield draws.cpu(), noise.tilted if proposal else None
+        series = chain(ends, (gain for _, gain in by_player(summation, rows, noise, ends)))
+        draws = [x.expand(len(rows), noise.draws, -1).cpu() for x in series]
+        yield draws, noise.tilted if proposal else None

@@ -66,7 +66,7 @@ class _Run:
         self.draws = self.tallies[0].draws
         limit = budget.max_samples or min(game.max_samples for game in games)
         self.limit = limit - limit % REPLICATES
-        self._batch = min(game.batch for game in games)
+        self._batch = min(summation.batch for summation in summations)
         self._batcher = Batcher(summations, budget.seed, budget.drawn and watchful, proposal)
         self._workers = Workers(self._batcher, Batcher.probe, budget.n_jobs)
         self.bar = tqdm(

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ppshap.games.game import Exact, Game
+from ppshap.games.game import Exact, Flippable, Game
 from ppshap.indices.index import Index, Table
 
 
@@ -25,6 +25,13 @@ class Summation:
     @property
     def is_exact(self) -> bool:
         return bool(self.game.closed_form) or (isinstance(self.game, Exact) and bool(self.table))
+
+    @property
+    def batch(self) -> int:
+        """The most rows times draws to ask for at once."""
+        if isinstance(self.game, Flippable) and self.index.blocks:
+            return max(self.game.batch, self.game.gains_batch)
+        return self.game.batch
 
     @cached_property
     def adding(self) -> Tensor:

@@ -11,7 +11,7 @@ from ppshap.games.tails import Peaks, bucket_peaks
 from ppshap.noise import REPLICATES
 
 ENOUGH_DIFFERENCES = 32
-_WORTH_A_TRIAL = 2**14  # rows times draws
+_WORTH_A_TRIAL = 2**16  # rows times draws
 
 
 class Tally:

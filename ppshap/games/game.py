@@ -133,7 +133,13 @@ class Flips(NamedTuple):
 
 
 class Flippable(Pointwise):
-    """A game that evaluates the neighbours of a coalition for less than the price of each."""
+    """A game that evaluates the neighbours of a coalition for less than the price of each.
+
+    Attributes:
+        gains_batch: The most rows times draws for `gains`, if that is more than ``batch``.
+    """
+
+    gains_batch = 0
 
     @abstractmethod
     def worth(

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from ppshap.kernel.graph import ROWS, VARIANTS, Given, Graph, Sink
 from ppshap.kernel.instructions import Instruction, Selection, Variant, registers
-from ppshap.kernel.machine import Routine, addresses, driver
+from ppshap.kernel.machine import Outlet, Routine, Tree, addresses, driver
 
 type Words = NDArray[np.int64]
 TILE = 1024  # bytes in a register: enough to hide the jumps, and few enough to stay in the cache
-_ENTRY = 16  # bytes that describe an array
+NUMBER, _ENTRY = 8, 16  # bytes in the tables, for a number of either precision and for an array
 _NO_NODE = -1
 
 
@@ -27,7 +27,7 @@ class Code:
     """
 
     def __init__(
-        self, graph: Graph, sinks: Mapping[Hashable, Sink], bits: int, variants: Sequence[Variant]
+        self, graph: Graph, sinks: Mapping[Hashable, Sink], variants: Sequence[Variant]
     ) -> None:
         selection, self._variants = Selection(graph, sinks, variants), variants
         listed, changes = selection.instructions, selection.changes
@@ -50,18 +50,18 @@ class Code:
         self._places, self.bytes = np.zeros((2, len(changes)), np.int64), 0
         for places, bank in zip(self._places, banks, strict=True):
             places[list(bank)] = self.bytes + TILE * np.array(list(bank.values()), np.int64)
-            places[numbers] = bits // 8 * np.arange(len(numbers))
+            places[numbers] = NUMBER * np.arange(len(numbers))
             self.bytes += TILE * (1 + max(bank.values(), default=0))
-        self._write(listed, sinks, bits)
+        self._write(listed, sinks)
         self._changed = _bit_table(changes, len(variants))
         self._passes: dict[Hashable, tuple[Words, Words]] = {}
 
-    def _write(self, listed: list[Instruction], sinks: Mapping[Hashable, Sink], bits: int) -> None:
+    def _write(self, listed: list[Instruction], sinks: Mapping[Hashable, Sink]) -> None:
         """Lay the instructions end to end, with a note of the node that each word stands for."""
         starts = dict(
             zip(sinks, accumulate([len(self.arrays), *self.counts.values()]), strict=False)
         )
-        routines: dict[Routine, list[int]] = {}  # with where each is called
+        self._calls: dict[tuple[Outlet, Tree], list[int]] = {}
         nodes, entries, loads = list[int](), dict[int, tuple[int, int]](), 0
         for x in listed:
             at, sink = len(nodes), None
@@ -71,15 +71,12 @@ class Code:
             nodes += [_NO_NODE, x.result if isinstance(x.result, int) else _NO_NODE, *x.operands]
             if x.tree == "array":
                 nodes[-1], entries[at + 2], loads = _NO_NODE, (loads, 0), loads + 1
-            routine = Routine(sink.outlet if sink else "register", x.tree, bits)
-            routines.setdefault(routine, []).append(at)
+            self._calls.setdefault((sink.outlet if sink else "register", x.tree), []).append(at)
         self._nodes = np.array(nodes)
         self._words, self._strides = np.zeros((2, len(nodes)), np.int64)
         self._words[list(entries)], self._strides[list(entries)] = (
             _ENTRY * np.array([*entries.values()]).T
         )
-        for address, calls in zip(addresses(routines), routines.values(), strict=True):
-            self._words[calls] = address
         self._lengths = np.array([2 + len(x.operands) for x in listed])
         self._axes = np.array([x.axes & (ROWS | VARIANTS) for x in listed])
         self._feeds = {
@@ -87,9 +84,14 @@ class Code:
         }
         self._repeated = _bit_table([x.changes for x in listed], len(self._variants))
 
-    def passes(self, wanted: Collection[Hashable], variants: Sequence[int]) -> tuple[Words, Words]:
+    def passes(
+        self, bits: int, wanted: Collection[Hashable], variants: Sequence[int]
+    ) -> tuple[Words, Words]:
         """Return the code that rows share, and that for each row."""
-        if (key := (*wanted, None, *variants)) not in self._passes:
+        if (key := (bits, *wanted, None, *variants)) not in self._passes:
+            routines = [Routine(outlet, tree, bits) for outlet, tree in self._calls]
+            for address, calls in zip(addresses(routines), self._calls.values(), strict=True):
+                self._words[calls] = address
             needed = np.ones(len(self._axes), bool)
             needed[[i for i, name in self._feeds.items() if name not in wanted]] = False
             plain, again = self._places

@@ -32,11 +32,11 @@ class Formula:
         if not len(arrays[0]):
             return arrays[0]
         given = {i: array[None, None] for i, array in enumerate(arrays)}
-        return _program(self, len(arrays))(dict(given.items()), ["result"])["result"].ravel()
+        return _program(self, len(arrays))(given, ["result"], torch.float64)["result"].ravel()
 
 
 @cache
 def _program(formula: Formula, inputs: int) -> Program:
     graph = Graph()
     node = formula.node(graph, *(graph.given(i, 1, DRAWS)[0] for i in range(inputs)))
-    return Program(graph, {"result": Sink("store", [node])}, torch.float64)
+    return Program(graph, {"result": Sink("store", [node])})

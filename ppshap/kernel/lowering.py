@@ -138,6 +138,8 @@ class Lowering:
             op = "clamp_min" if 1 in used else "clamp_max"
         if op == "pow" and (power := tape.number(inputs[1])) in _POWERS:
             return self._broadcasting(step, _each(_POWERS[power]), [0])
+        if op == "remainder" and tape.number(inputs[1]) == 1:  # as a count is checked
+            return self._broadcasting(step, _each(_fraction), [0])
         if op.startswith("clamp") and not tape.constants.keys() >= set(inputs[1:]):  # may be NaN
             op = {"clamp_min": "maximum", "clamp_max": "minimum", "clamp": "between"}[op]
         operation = _operation(op, exact, len(used), *step.options.items())
@@ -228,6 +230,10 @@ def _constants(graph: Graph, value: Tensor | float | None) -> Nodes:
         value.flatten().tolist() if isinstance(value, Tensor) else [0 if value is None else value]
     )
     return tuple(map(graph.constant, numbers))
+
+
+def _fraction(x: Vector) -> Vector:
+    return x - x.floor()
 
 
 def _same(graph: Graph, x: Nodes) -> Nodes:

@@ -13,7 +13,7 @@ from ppshap.kernel.program import Array, Program
 from ppshap.tapes.executor import Plan
 from ppshap.tapes.tape import Slot, Tape, Values
 
-WORTH_A_PROGRAM = 2**12  # rows times draws; on fewer, torch is done before one is written
+WORTH_A_PROGRAM = 2**8  # rows times draws; fewer are mostly one-off probes
 _FREE = frozenset(["copy", "lift", "view"])  # in torch
 
 
@@ -86,14 +86,14 @@ class _Stage:
 
     def __call__(self, known: Values, dtype: torch.dtype) -> Values:
         inputs = {slot: known[slot] for slot in self._reads}
-        if (key := (dtype, layout(inputs.values()))) not in self._programs:
-            nodes = given_nodes(graph := Graph(), inputs)
+        if (key := _layout(inputs.values())) not in self._programs:
+            nodes = _given_nodes(graph := Graph(), inputs)
             self._lowering.lower(graph, self._slots, nodes, self._results)
             sinks = {slot: Sink("store", nodes[slot]) for slot in self._results}
             by_draw = [any(graph.axes[node] & DRAWS for node in nodes[x]) for x in self._results]
-            self._programs[key] = Program(graph, sinks, dtype), by_draw
+            self._programs[key] = Program(graph, sinks), by_draw
         (program, by_draw), values = self._programs[key], dict(known)
-        results = program(as_arrays(inputs), self._results)
+        results = program(as_arrays(inputs), self._results, dtype)
         for slot, varies in zip(self._results, by_draw, strict=True):
             step, array = self._lowering.tape.steps[slot], results[slot][0]
             flat = (array if varies else array[..., :1]).transpose(1, 2, 0)
@@ -102,19 +102,19 @@ class _Stage:
         return values
 
 
-def layout(values: Iterable[Any]) -> Hashable:
+def _layout(values: Iterable[Any]) -> Hashable:
     """Return all that a program depends on of its inputs."""
-    return tuple((_axes(x),) if isinstance(x, Tensor) else x for x in values)
+    return tuple((axes_of(x),) if isinstance(x, Tensor) else x for x in values)
 
 
-def _axes(value: Tensor) -> int:
+def axes_of(value: Tensor) -> int:
     return ROWS * (value.shape[0] > 1) + DRAWS * (value.shape[1] > 1)
 
 
-def given_nodes(graph: Graph, inputs: Mapping[Any, Any]) -> dict[Any, Nodes]:
+def _given_nodes(graph: Graph, inputs: Mapping[Any, Any]) -> dict[Any, Nodes]:
     """Return nodes for some tensors, and for the masks that are one bool or unused values."""
     return {
-        name: graph.given(name, x.shape[2:].numel(), _axes(x))
+        name: graph.given(name, x.shape[2:].numel(), axes_of(x))
         if isinstance(x, Tensor)
         else (graph.constant(bool(x)),)
         for name, x in inputs.items()

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ppshap.kernel.code import TILE, Code, Words
+from ppshap.kernel.code import NUMBER, TILE, Code, Words
 from ppshap.kernel.graph import ROWS, Graph, Sink
 from ppshap.kernel.instructions import Variant
 from ppshap.kernel.machine import LANES, driver
@@ -29,21 +29,20 @@ class Program:
     """
 
     def __init__(
-        self,
-        graph: Graph,
-        sinks: Mapping[Any, Sink],
-        dtype: torch.dtype,
-        variants: Sequence[Variant] = (),
+        self, graph: Graph, sinks: Mapping[Any, Sink], variants: Sequence[Variant] = ()
     ) -> None:
-        self._dtype, self._sinks = np.dtype(f"f{dtype.itemsize}"), sinks
-        self._code = Code(graph, sinks, 8 * dtype.itemsize, variants)
+        self._sinks, self._code = sinks, Code(graph, sinks, variants)
         self._by_row = {name for name, sink in sinks.items() if graph.axes_of(sink) & ROWS}
         numbers = self._code.numbers
         self._constants = [float.fromhex(x) if isinstance(x, str) else 0.0 for x in numbers]
         self._given = {i: x for i, x in enumerate(numbers) if not isinstance(x, str)}
 
     def __call__(
-        self, given: Mapping[Any, Array], wanted: Collection[Any], variants: Sequence[int] = ()
+        self,
+        given: Mapping[Any, Array],
+        wanted: Collection[Any],
+        dtype: torch.dtype,
+        variants: Sequence[int] = (),
     ) -> dict[Any, Array]:
         """Map ``(elements, rows, draws)`` arrays, which may broadcast, to the sinks ``wanted``.
 
@@ -51,14 +50,15 @@ class Program:
         do not vary, and `LANES` totals in place of the draws if they are reduced.
         """
         rows, draws = (max(x.shape[axis] for x in given.values()) for axis in (1, 2))
-        padded, passes = draws + -draws % LANES, self._code.passes(wanted, variants)
+        floats, padded = np.dtype(f"f{dtype.itemsize}"), draws + -draws % LANES
+        passes = self._code.passes(8 * floats.itemsize, wanted, variants)
         is_large = sum(map(len, passes)) * rows * draws > _WORTH_THREADS
         pieces = max(1, is_large * min(_LEAST_JOBS // rows, draws // _JOB_DRAWS))
         names = {x.name for x in self._code.arrays}
-        inputs = {name: self._as_tiles(given[name], padded) for name in names}
-        results = {name: self._blank(name, pieces, rows, padded) for name in wanted}
-        numbers, arrays = self._numbers(given, rows), self._arrays(inputs, results, pieces)
-        cuts = [LANES * self._dtype.itemsize * x for x in _cuts(padded // LANES, pieces)]
+        inputs = {name: _as_tiles(given[name], padded, floats) for name in names}
+        results = {name: self._blank(name, pieces, rows, padded, floats) for name in wanted}
+        numbers, arrays = self._numbers(given, rows, floats), self._arrays(inputs, results, pieces)
+        cuts = [LANES * floats.itemsize * x for x in _cuts(padded // LANES, pieces)]
 
         def run(job: tuple[tuple[int, int], int]) -> None:
             (some, piece), memory = job, np.empty(self._code.bytes + TILE, np.uint8)
@@ -73,16 +73,7 @@ class Program:
         on_cores(run, list(product(pairwise(_cuts(rows, blocks)), range(pieces))), threads)
         return {name: self._finished(name, x, draws) for name, x in results.items()}
 
-    def _as_tiles(self, array: Array, padded: int) -> Array:
-        draws, stride = array.shape[2], array.strides[2]
-        if (draws, array.dtype, stride) == (padded, self._dtype, array.itemsize):
-            return array
-        tiles = np.empty((*array.shape[:2], padded), self._dtype)
-        with np.errstate(over="ignore"):
-            tiles[..., :draws], tiles[..., draws:] = array, array[..., -1:]
-        return tiles
-
-    def _blank(self, name: Hashable, pieces: int, rows: int, draws: int) -> Array:
+    def _blank(self, name: Hashable, pieces: int, rows: int, draws: int, floats: np.dtype) -> Array:
         """Return where a sink's values go, ``(pieces, variants, elements, rows, draws)``."""
         outlet, nodes = self._sinks[name]
         shape = (
@@ -91,9 +82,9 @@ class Program:
             rows if name in self._by_row else 1,
         )
         if outlet == "store":
-            return np.empty((1, *shape, draws), self._dtype)
+            return np.empty((1, *shape, draws), floats)
         if outlet == "add":  # the variants all add to the same numbers
-            return np.broadcast_to(np.zeros((*shape[1:], draws), self._dtype), (1, *shape, draws))
+            return np.broadcast_to(np.zeros((*shape[1:], draws), floats), (1, *shape, draws))
         return np.full((pieces, *shape, LANES), 0.0 if outlet == "sum" else -np.inf)
 
     def _finished(self, name: Hashable, pieces: Array, draws: int) -> Array:
@@ -105,8 +96,8 @@ class Program:
             case outlet:
                 return pieces[0] if len(pieces) == 1 else getattr(pieces, outlet)(0)
 
-    def _numbers(self, given: Mapping[Hashable, Array], rows: int) -> Array:
-        table = np.empty((rows, len(self._constants)), self._dtype)
+    def _numbers(self, given: Mapping[Hashable, Array], rows: int, floats: np.dtype) -> Array:
+        table = np.empty((rows, len(self._constants), NUMBER // floats.itemsize), floats)[..., 0]
         with np.errstate(over="ignore"):
             table[:] = self._constants
             for i, (name, element) in self._given.items():
@@ -125,6 +116,16 @@ class Program:
         tables = np.empty((pieces, len(entries), 2), np.int64)
         tables[..., 0], tables[..., 1] = start + np.arange(pieces)[:, None] * piece, row
         return tables
+
+
+def _as_tiles(array: Array, padded: int, floats: np.dtype) -> Array:
+    draws, stride = array.shape[2], array.strides[2]
+    if (draws, array.dtype, stride) == (padded, floats, array.itemsize):
+        return array
+    tiles = np.empty((*array.shape[:2], padded), floats)
+    with np.errstate(over="ignore"):
+        tiles[..., :draws], tiles[..., draws:] = array, array[..., -1:]
+    return tiles
 
 
 def _cuts(length: int, parts: int) -> list[int]:

@@ -1,5 +1,6 @@
 """Keeping a user's global state apart from the runs that ppshap makes."""
 
+import gc
 import random
 import threading
 from collections.abc import Callable, Iterator
@@ -12,6 +13,8 @@ import torch
 
 # Pyro's handler stack, the global generators and the default dtype are shared by all threads.
 _LOCK = threading.RLock()
+# New objects between collections. At Python's 2,000, a long tape is mostly spent being traversed.
+_GARBAGE = 500_000
 
 
 @contextmanager
@@ -20,10 +23,13 @@ def isolated(seed: int) -> Iterator[None]:
     store = pyro.get_param_store()
     with _LOCK, pyro.poutine.block(), store.scope(store.get_state()), torch.random.fork_rng([]):
         python_state, numpy_state = random.getstate(), np.random.get_state()
+        thresholds = gc.get_threshold()
         try:
             reseed(seed)
+            gc.set_threshold(thresholds[0] and max(thresholds[0], _GARBAGE))
             yield
         finally:
+            gc.set_threshold(*thresholds)
             random.setstate(python_state)
             np.random.set_state(numpy_state)
 

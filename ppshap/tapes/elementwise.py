@@ -1,6 +1,7 @@
 """The functions that act on each element alone, under one name however they are spelt."""
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +38,7 @@ _SYNONYMS = {
 TESTS = frozenset(
     "eq ge gt le logical_and logical_not logical_or logical_xor lt ne".split()  # noqa: SIM905
 )
+_OPERANDS: frozenset[type] = frozenset([Tensor, bool, float, int, type(None)])
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     name: getattr(torch, name, None) or getattr(functional, name) for name in _NAMES
 }
@@ -61,9 +63,9 @@ def as_elementwise(
     """Return the call in its standard form, if it is elementwise. One in place loses its write."""
     if hasattr(function, "is_elementwise"):
         return Elementwise(function.__name__, args, kwargs, function)
-    if function not in _SPELLINGS or not args:
+    if not (args and (spelling := _SPELLINGS.get(function))):
         return None
-    op, swapped = _SPELLINGS[function]
+    op, swapped = spelling
     args = (args[1], args[0], *args[2:]) if swapped and len(args) > 1 else args
     options = {key: value for key, value in kwargs.items() if key != "inplace"}
     if op == "clamp":
@@ -71,11 +73,23 @@ def as_elementwise(
     # These have other meanings: `max` along an axis, and `where` for positions.
     if op in ("maximum", "minimum") and not (len(args) == 2 and isinstance(args[1], Tensor)):
         return None
-    if (op == "where" and len(args) != 3) or any(isinstance(x, Tensor) for x in options.values()):
+    if (op == "where" and len(args) != 3) or any(map(torch.is_tensor, options.values())):
         return None
-    args = tuple(x.item() if isinstance(x, np.generic) else x for x in args)
-    plain = all(isinstance(operand, Tensor | int | float | None) for operand in args)
-    return Elementwise(op, args, options) if plain else None
+    if not _OPERANDS.issuperset(map(type, args)):
+        args = tuple(x.item() if isinstance(x, np.generic) else x for x in args)
+        if not all(isinstance(x, tuple(_OPERANDS)) for x in args):
+            return None
+    return Elementwise(op, args, options)
+
+
+@lru_cache(1024)
+def only_computes(function: Callable[..., Any]) -> bool:
+    """Say whether, given no keywords, it is one of torch's that return a new tensor."""
+    name = function.__name__
+    writes = name.endswith("_") and not name.startswith("__")
+    return function in _SPELLINGS and not (
+        writes or (name.startswith("__i") and name != "__invert__")
+    )
 
 
 def _spellings() -> Iterator[tuple[Callable[..., Any], tuple[str, bool]]]:

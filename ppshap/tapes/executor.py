@@ -1,11 +1,9 @@
 """Running a tape's steps on batches, in torch."""
 
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,45 +18,16 @@ from ppshap.tapes.tape import Slot, Step, Tape, Values
 _QUICKER_IN_NUMPY = frozenset(["cos", "exp", "log", "sin", "sqrt", "tanh"])
 
 
-class _Routine(NamedTuple):
-    """How to compute a step.
-
-    Attributes:
-        overwriting: By position, versions of the function that write their result over that
-            input. A function that has any must otherwise return a new tensor.
-    """
-
-    function: Callable[..., Any]
-    overwriting: Mapping[int, Callable[..., Tensor]] = {}
-
-
-_routines = WeakKeyDictionary[Step, _Routine]()
-
-
 class Plan:
     """Some of a tape's steps, ready to run. All results but ``keep`` are freed once used."""
 
     def __init__(self, tape: Tape, slots: Iterable[Slot], keep: Collection[Slot]) -> None:
-        order = sorted(slot for slot in slots if tape.steps[slot].inputs)
-        last_reader = {read: slot for slot in order for read in tape.steps[slot].inputs}
-        freed: dict[Slot, list[Slot]] = {slot: [] for slot in order}
-        for slot in order:
-            if slot not in keep:
-                freed[last_reader.get(slot, slot)].append(slot)
-        readers = Counter(read for slot in order for read in tape.steps[slot].inputs)
-        spare: set[Slot] = set()  # new tensors that only one step reads
-        self._steps: list[tuple[Slot, Callable[..., Any], tuple[Slot, ...], list[Slot]]] = []
-        for slot in order:
-            step = tape.steps[slot]
-            function, overwriting = routine = _routine(tape, step)
-            for position, overwrite in overwriting.items():
-                read = step.inputs[position]
-                if read in spare and tape.sizes[read] == tape.sizes[slot]:
-                    function = partial(_in_place, overwrite, routine.function)
-            is_new = overwriting or (step.op == "copy" and step.inputs[0] in spare)
-            if is_new and readers[slot] == 1 and slot not in keep:
-                spare.add(slot)
-            self._steps.append((slot, function, step.inputs, freed[slot]))
+        steps = {slot: step for slot in sorted(slots) if (step := tape.steps[slot]).inputs}
+        last_reader = {read: slot for slot, step in steps.items() for read in step.inputs}
+        freed: dict[Slot, list[Slot]] = {slot: [] for slot in steps}
+        for slot in steps.keys() - keep:
+            freed[last_reader.get(slot, slot)].append(slot)
+        self._steps = [(at, _function(tape, x), x.inputs, freed[at]) for at, x in steps.items()]
 
     def __call__(self, known: Values, dtype: torch.dtype = torch.float64) -> Values:
         """Return ``known`` with this plan's results added or replaced."""
@@ -79,71 +48,41 @@ def run_what_can(tape: Tape, slots: Iterable[Slot], values: Values) -> list[Slot
             step = tape.steps[slot]
             if step.inputs and all(read in values for read in step.inputs):
                 try:
-                    values[slot] = _routine(tape, step).function(*map(values.get, step.inputs))
+                    values[slot] = _function(tape, step)(*map(values.get, step.inputs))
                 except Exception:
                     failed.append(slot)
     return failed
 
 
-def _routine(tape: Tape, step: Step) -> _Routine:
-    if (routine := _routines.get(step)) is None:
-        routine = _routines[step] = _new_routine(tape, step)
-    return routine
+def _function(tape: Tape, step: Step) -> Callable[..., Any]:
+    if step.function and step.op == "call":
+        batched = tuple(slot not in tape.constants for slot in step.inputs)
+        return Vectorised(step.function, batched, **step.options)
+    if function := step.function or FUNCTIONS.get(step.op):
+        if step.op in _QUICKER_IN_NUMPY and tape.on_floats(step):
+            return partial(_by_numpy, function, getattr(np, step.op))
+        return partial(function, **step.options) if step.options else function
+    match step.op:
+        case "item":
+            return itemgetter(step.options["position"])
+        case "lift":
+            return lambda value: value[None, None]
+        case "cast":
+            return partial(_cast, step.dtype or torch.float64)
+        case "view":
+            return partial(_view, shape=step.shape, **step.options)
+        case "assign":
+            return partial(_assign, **step.options)
+        case "switch":
+            return _switch
+    return lambda value: value  # a copy
 
 
-def _new_routine(tape: Tape, step: Step) -> _Routine:
-    match step.op, step.function:
-        case "call", function if function:
-            batched = tuple(slot not in tape.constants for slot in step.inputs)
-            return _Routine(Vectorised(function, batched, **step.options))
-        case _, function if function:
-            return _Routine(partial(function, **step.options))
-        case "item", _:
-            return _Routine(itemgetter(step.options["position"]))
-        case "copy", _:
-            return _Routine(lambda value: value)
-        case "lift", _:
-            return _Routine(lambda value: value[None, None])
-        case "cast", _:
-            return _Routine(partial(_cast, step.dtype or torch.float64))
-        case "view", _:
-            return _Routine(partial(_view, shape=step.shape, **step.options))
-        case "assign", _:
-            return _Routine(partial(_assign, **step.options))
-        case "switch", _:
-            return _Routine(_switch)
-    function = partial(FUNCTIONS[step.op], **step.options) if step.options else FUNCTIONS[step.op]
-    if not tape.on_floats(step):
-        return _Routine(function)
-    if step.op in _QUICKER_IN_NUMPY:
-        quick = partial(_by_numpy, function, getattr(np, step.op))
-        return _Routine(quick, {0: partial(quick, in_place=True)})
-    if not (in_place := getattr(Tensor, f"{step.op}_", None)):
-        return _Routine(function)
-    overwriting: dict[int, Callable[..., Tensor]] = {0: partial(in_place, **step.options)}
-    if step.op in ("add", "mul") and not step.options:
-        overwriting[1] = lambda a, b: in_place(b, a)
-    return _Routine(function, overwriting)
-
-
-def _in_place(
-    overwrite: Callable[..., Tensor], function: Callable[..., Tensor], *inputs: Tensor
-) -> Tensor:
-    try:
-        return overwrite(*inputs)
-    except RuntimeError:  # the result varies along an axis that the spare input does not
-        return function(*inputs)
-
-
-def _by_numpy(
-    function: Callable[..., Tensor], ufunc: np.ufunc, x: Tensor, in_place: bool = False
-) -> Tensor:
+def _by_numpy(function: Callable[..., Tensor], ufunc: np.ufunc, x: Tensor) -> Tensor:
     if x.is_cuda or x.requires_grad:
         return function(x)
-    result = x if in_place else torch.empty_like(x)
     with np.errstate(all="ignore"):
-        ufunc(x.numpy(), out=result.numpy())
-    return result
+        return torch.from_numpy(ufunc(x.numpy()))
 
 
 def _cast(dtype: torch.dtype, value: Tensor) -> Tensor:

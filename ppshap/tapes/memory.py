@@ -22,15 +22,15 @@ class _Layout(NamedTuple):
 
     @classmethod
     def of(cls, tensor: Tensor) -> _Layout:
-        offset, reading = int(tensor.storage_offset()), _reading(tensor)
-        return cls(offset, tuple(tensor.shape), tensor.stride(), reading)
+        return cls(int(tensor.storage_offset()), tensor.shape, tensor.stride(), _reading(tensor))
 
 
 @dataclass
 class _Block:
     """A storage whose numbers vary. ``whole`` holds them all, in the order of memory."""
 
-    owner: Tensor  # kept alive, so that its address is not reused
+    storage: torch.UntypedStorage  # kept alive, so that its address is not reused
+    reading: tuple[torch.dtype, bool, bool]
     whole: Slot
     views: dict[_Layout, Slot]
 
@@ -78,7 +78,7 @@ class Memory:
         if not (block := self._blocks.get(place)):
             return None
         if (layout := _Layout.of(tensor)) not in block.views:
-            if not reads_alike(tensor, block.owner):
+            if layout.reading != block.reading:
                 self._give_up("reads a sampled value's memory as another dtype")
             where = {"offset": layout.offset, "strides": layout.strides}
             block.views[layout] = self._tape.add(Step.giving(tensor, "view", block.whole, **where))
@@ -93,13 +93,15 @@ class Memory:
         layout, whole = _Layout.of(tensor), slot
         if not _fills_storage(tensor):
             block = self._blocks.get(place)
-            if block and not reads_alike(tensor, block.owner):
+            if block and layout.reading != block.reading:
                 self._give_up("writes to a sampled value's memory as another dtype")
             before = block.whole if block else self._as_constant(tensor)
             where = {"offset": layout.offset, "strides": layout.strides}
             step = replace(self._tape.steps[before], function=None, options=where)
             whole = self._tape.add(replace(step, op="assign", inputs=(before, slot)))
-        self._blocks[place] = _Block(tensor.detach(), whole, {layout: slot})
+        self._blocks[place] = _Block(
+            tensor.untyped_storage(), layout.reading, whole, {layout: slot}
+        )
 
     def pair(self, copy: Tensor, original: Tensor) -> None:
         """Note that a plain run would have one storage for both, so a write spoils the other."""

@@ -4,7 +4,7 @@ Whatever is not known to be recorded is an `Obstacle`. ``make_fx`` does a simila
 seconds to import and 0.1 s or more per model, and by default freezes values that leave torch.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import wraps
@@ -18,7 +18,7 @@ from torch.overrides import TorchFunctionMode
 from ppshap.obstacles import Line, Obstacle, users_line
 from ppshap.tapes.audit import Audit, Effects
 from ppshap.tapes.batching import Placeholder, map_nested, tensors_in
-from ppshap.tapes.elementwise import TESTS, as_elementwise
+from ppshap.tapes.elementwise import TESTS, Elementwise, as_elementwise, only_computes
 from ppshap.tapes.memory import Memory, address, reads_alike, snapshot
 from ppshap.tapes.tape import Slot, Step, Tape
 
@@ -125,6 +125,10 @@ class Recorder(TorchFunctionMode):
         name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
         if name in _METADATA:
             return func(*args, **kwargs)
+        is_known = not kwargs and only_computes(func) and all(map(_is_plain, args))
+        if is_known and (standard := as_elementwise(func, args, kwargs)):
+            with torch._C._DisableTorchDispatch():
+                return self._arithmetic(standard, func(*args))
         tensors = list(tensors_in((args[1:] if name in _SHAPED_LIKE else args, kwargs)))
         slots = {id(t): slot for t in tensors if (slot := self._memory.slot(t)) is not None}
         declared = {address(t) for t in tensors if id(t) in slots}
@@ -143,6 +147,15 @@ class Recorder(TorchFunctionMode):
             elif slots:
                 call = _Call(func, name, args, kwargs, tensors, slots)
                 result = self._record(call, result, effects)
+        return result
+
+    def _arithmetic(self, standard: Elementwise, result: Tensor) -> Tensor:
+        """Most calls are known to do no more than they say, and need no audit."""
+        tensors = [x for x in standard.operands if isinstance(x, Tensor)]
+        slots = {id(t): slot for t in tensors if (slot := self._memory.slot(t)) is not None}
+        if slots:
+            slots |= {id(t): self._constant(t) for t in tensors if id(t) not in slots}
+            self._memory.store(result, self._elementwise(standard, slots, result))
         return result
 
     def _record(self, call: _Call, result: Any, effects: Effects) -> Any:
@@ -205,21 +218,27 @@ class Recorder(TorchFunctionMode):
     def _step(self, call: _Call, result: Tensor, writes: bool) -> Slot:
         if not (standard := as_elementwise(call.function, call.args, call.kwargs)):
             return self._call(call, Step.giving(result, "call"), writes)
-        self._use(call)
-        operands = [
-            self._aligned(call.slots[id(x)], result.dim())
-            if isinstance(x, Tensor)
-            else self.tape.add_constant(x)
-            for x in standard.operands
-        ]
-        step = Step.giving(result, standard.op, *operands, **standard.options)
-        slot = self.tape.add(replace(step, function=standard.function))
+        slot = self._elementwise(standard, call.slots, result)
         # In place, a result takes the dtype of the tensor that it is written to.
-        converts = writes and (standard.op in TESTS or not self.tape.on_floats(step))
+        converts = writes and (
+            standard.op in TESTS or not self.tape.on_floats(self.tape.steps[slot])
+        )
         return self.tape.add(Step.giving(result, "cast", slot)) if converts else slot
 
+    def _elementwise(self, standard: Elementwise, slots: dict[int, Slot], result: Tensor) -> Slot:
+        self._use(slots.values())
+        op, operands, options, function = standard
+        shape = tuple(result.shape)
+        inputs = [
+            self._aligned(slots[id(x)], len(shape))
+            if isinstance(x, Tensor)
+            else self.tape.add_constant(x)
+            for x in operands
+        ]
+        return self.tape.add(Step(op, tuple(inputs), shape, result.dtype, options, function))
+
     def _call(self, call: _Call, step: Step, writes: bool) -> Slot:
-        self._use(call)
+        self._use(call.slots.values())
         inputs: list[Slot] = []
 
         def freeze(item: object) -> object:
@@ -237,8 +256,8 @@ class Recorder(TorchFunctionMode):
         self.lines[slot] = users_line()
         return slot
 
-    def _use(self, call: _Call) -> None:
-        for slot in call.slots.values():
+    def _use(self, slots: Iterable[Slot]) -> None:
+        for slot in slots:
             self.used.add(slot)
             while self.tape.steps[slot].op in ("view", "cast"):
                 self.used.add(slot := self.tape.steps[slot].inputs[0])
@@ -272,6 +291,10 @@ class Recorder(TorchFunctionMode):
     def _exit(self, reason: str) -> None:
         if len(self.tape.steps) not in self.exits:
             self.exits[len(self.tape.steps)] = Obstacle(reason, users_line())
+
+
+def _is_plain(x: object) -> bool:
+    return bool(address(x)) if type(x) is Tensor else type(x) in (float, int)
 
 
 def _same(a: Tensor, b: Tensor) -> bool:

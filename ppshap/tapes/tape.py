@@ -15,7 +15,7 @@ type Constant = Tensor | float | None
 type Values = dict[Slot, Any]  # a tensor, a constant, or the several results of one call
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)  # not frozen, which would slow the recording of long loops
 class Step:
     """A pure operation on earlier slots, as it acts on one draw.
 
@@ -64,6 +64,7 @@ class Tape:
     sources: list[int] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
     _inputs: int = 0
+    _numbers: dict[str, Slot] = field(default_factory=dict)
 
     def add(self, step: Step) -> Slot:
         sources = (step.op == "input") << self._inputs
@@ -76,9 +77,10 @@ class Tape:
         return len(self.steps) - 1
 
     def add_constant(self, value: Constant) -> Slot:
-        slot = self.add(
-            Step.giving(value, "constant") if isinstance(value, Tensor) else Step("constant")
-        )
+        if isinstance(value, Tensor):
+            slot = self.add(Step.giving(value, "constant"))
+        elif (slot := self._numbers.setdefault(repr(value), len(self.steps))) == len(self.steps):
+            self.add(Step("constant"))
         self.constants[slot] = value
         return slot
 
@@ -97,12 +99,14 @@ class Tape:
 
     def upstream(self, outputs: Iterable[Slot], stop: Collection[Slot] = ()) -> set[Slot]:
         """Return the slots that ``outputs`` are computed from, looking no further than ``stop``."""
-        found, pending = set(outputs), list(outputs)
+        found = set(outputs)
+        pending = list(found)
         while pending:
             if (slot := pending.pop()) not in stop:
-                new = set(self.steps[slot].inputs) - found
-                found |= new
-                pending += new
+                for read in self.steps[slot].inputs:
+                    if read not in found:
+                        found.add(read)
+                        pending.append(read)
         return found
 
     def sources_of(self, slots: Iterable[Slot]) -> int:

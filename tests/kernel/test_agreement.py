@@ -15,7 +15,7 @@ from models.epidemic import epidemic
 from models.generate import natural_row, random_program, random_question
 from models.workloads import Simulator, measured_loop
 from ppshap import explain
-from ppshap.backends.recorded.flips import Flipper
+from ppshap.backends.recorded.fused import FusedFlips
 from ppshap.kernel.plan import VectorPlan
 from ppshap.kernel.program import Program
 from tests.assertions import assert_values
@@ -39,7 +39,7 @@ def assert_same(monkeypatch):
         found, on_kernel = explain(model, rows, **options), list(calls)
         with monkeypatch.context() as patch:
             patch.setattr(VectorPlan, "_suits_kernel", lambda *_: False)
-            patch.setattr(Flipper, "fits_kernel", False)
+            patch.setattr(FusedFlips, "of", lambda *_: None)
             truth = explain(model, rows, **options)
         assert on_kernel or not truth.values.any()
         atol = (2e-5 if is_rough else 1e-10) * abs(truth.values).max()

@@ -21,9 +21,9 @@ CORNERS = [0.0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2, -2, 3, -3, math.inf, -math.inf, 
 def on_kernel(operation, inputs):
     graph = Graph()
     node = graph.apply(operation, *(graph.given(i, 1, DRAWS)[0] for i in range(len(inputs))))
-    program = Program(graph, {"out": Sink("store", [node])}, inputs[0].dtype)
+    program = Program(graph, {"out": Sink("store", [node])})
     arrays = {i: x.numpy()[None, None] for i, x in enumerate(inputs)}
-    return torch.from_numpy(program(arrays, ["out"])["out"].ravel())
+    return torch.from_numpy(program(arrays, ["out"], inputs[0].dtype)["out"].ravel())
 
 
 def arguments(name, operation, dtype):

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from ppshap.backends.backend import Evaluation, Problem
 from ppshap.backends.recorded.flips import Flipper
-from ppshap.backends.recorded.rounding import unspoilt
+from ppshap.backends.recorded.fused import FusedFlips
+from ppshap.backends.recorded.rounding import HARMLESS, unspoilt
 from ppshap.backends.recorded.worlds import in_world
 from ppshap.backends.simulated import Simulated
 from ppshap.games.game import Flippable, Flips, Gains
@@ -30,7 +31,8 @@ from ppshap.targets.target import Target
 
 # Large batches outweigh the cost of a torch call. These bound one step, and all that flips keep.
 _STEP_SIZE, _KEPT_SIZE = 2**18, 12 * 2**22
-_GPU_ROOM = 16  # a kernel needs this much more work to outlast its launch
+_GPU_ROOM = 16  # a GPU needs this much more work to outlast a launch
+_KERNEL_ROOM = 4  # the kernel keeps no more than a tile of each step
 
 
 def evaluate(problem: Problem) -> Evaluation | None:
@@ -70,12 +72,15 @@ class Replayed(Simulated, Flippable):
         ]
         self.relevant = torch.tensor([bool(masks) for masks in self._masks])
         self._checks = [check for check in circuit.checks if causal.intersection(check.results)]
-        results = [*outputs, *(check.slot for check in self._checks)]
+        results = outputs + (checks := [check.slot for check in self._checks])
         self._needed = needed = tape.upstream(results)
 
         inputs = [slot for x in circuit.switches.values() for slot in (x.mask, x.held)]
         self._varying = varying = set(tape.downstream(inputs, needed))
-        self._flipper = Flipper(circuit, self._masks, varying, [x.slot for x in self._checks])
+        self._flipper = Flipper(circuit, self._masks, varying, checks)
+        self._fused = None
+        if not target.is_opaque and device == CPU and any(self._masks):
+            self._fused = FusedFlips.of(circuit, self._masks, varying, checks)
         kept, plan = self._flipper.kept, partial(VectorPlan, circuit.lowering)
         cut = {switch.value for switch in switches.values()}
         self._shared = (kept | tape.reads(varying)) - varying
@@ -98,6 +103,7 @@ class Replayed(Simulated, Flippable):
         )
         if target.is_opaque:  # a predictor may expand its inputs many times over
             self.batch = min(self.batch, Flippable.batch * (room if target.runs_on_device else 1))
+        self.gains_batch = self.batch * (_KERNEL_ROOM if self._fused else 1)
         # Noise and what depends on it alone are kept in float64, for every row.
         static = sum(tape.sizes[slot] for slot in needed - varying)
         self.batch_draws = room * min(self.batch_draws, _KEPT_SIZE // (4 + 4 * static))
@@ -127,15 +133,21 @@ class Replayed(Simulated, Flippable):
     def gains(
         self, flips: Flips, rows: Tensor, noise: Noise, dtype: torch.dtype, counting: bool
     ) -> Gains | None:
-        if self.target.is_opaque or self.device != CPU or not self._flipper.fits_kernel:
+        if not self._fused:
             return None
         values = self._on(noise)[0] | self._held_in(rows)
-        return self._flipper.gains(values, flips, noise.weights, dtype, counting)
+        return self._fused.gains(values, flips, noise.weights, dtype, counting)
 
     def flipped(
         self, flips: Flips, rows: Tensor, noise: Noise, dtype: torch.dtype
     ) -> Iterator[Tensor]:
-        runs = self._flipper.runs(self._inputs(flips.coalitions, rows, noise, dtype), flips, dtype)
+        values = self._on(noise)[0] | self._held_in(rows)
+        if self._fused and (worths := self._fused.worths(values, flips, dtype)):
+            yield from worths
+            return
+        runs = self._flipper(
+            self._inputs(flips.coalitions, rows, noise, dtype), flips.players, dtype
+        )
         yield self._result(next(runs), rows)
         shape = len(rows), noise.draws
         # A predictor's every call has a price, so it takes as many flips at once as fit a batch.
@@ -162,7 +174,8 @@ class Replayed(Simulated, Flippable):
         has_quantile = any(hasattr(tape.steps[slot].function, "formula") for slot in steps)
         if not steps or self.target.is_opaque or has_quantile:
             return torch.zeros(len(rows), dtype=torch.bool)
-        plan = Plan(tape, self._varying, self._varying)
+        steps = {x for x in steps if tape.steps[x].op not in HARMLESS or x in self.circuit.outputs}
+        plan = Plan(tape, self._varying, steps)
         for some in rows.split(max(1, self.batch // (8 * noise.draws))):
             rough, fine = (
                 plan(self._inputs(coalitions, some, noise, dtype), dtype)

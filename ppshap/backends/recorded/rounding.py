@@ -8,7 +8,10 @@ from torch import Tensor
 
 from ppshap.tapes.tape import Slot, Values
 
+# These lose no more than a rounding, and what reads them shows any loss that came before.
+HARMLESS = frozenset(["copy", "lift", "mul", "neg", "switch", "view"])
 _AT_ONCE = 64
+_ALLOWED = 1e-4  # far below any tolerance
 
 
 def unspoilt(
@@ -24,7 +27,7 @@ def unspoilt(
             exact, found = (torch.stack([run[s] for s in some]).double() for run in (fine, rough))
             error = found.sub_(exact).abs_().flatten(2).sum(2)
             spread = (exact - exact[:, :, :1]).abs_().flatten(2).sum(2)
-            verdicts.append((error <= 1e-4 * spread).all(0))
+            verdicts.append((error <= _ALLOWED * spread).all(0))
             if is_output:  # their squares must stay in range too
                 verdicts.append(((spread > 1e-9) & (spread < 1e12)).all(0))
     return torch.stack(torch.broadcast_tensors(*verdicts)).all(0)
