@@ -47,11 +47,6 @@ def program(kind, seed, payoff="interventional", order=None, predict=False, **op
     return explain(problem.model, problem.row, target=target, payoff=payoff, **options), truth
 
 
-def sparse(*arguments, **options):
-    with patch("ppshap.backends.recorded.flips.Flips._sparse_is_quicker", return_value=True):
-        return program(*arguments, **options)
-
-
 def looped(*arguments, **options):
     """The orderings and the stopping rule of a model that cannot be batched, on a batched one."""
     limit = patch.object(Replayed, "max_samples", Looped.max_samples)
@@ -128,7 +123,6 @@ def posterior_draws(kind, seed, **options):
 
 PATHS = {
     "flips": (program, KINDS),
-    "sparse flips": (sparse, KINDS),
     "marginal": (partial(program, payoff="marginal"), KINDS),
     "blocks": (partial(program, order="blocks"), KINDS),
     "causal orderings": (partial(program, order="distal"), KINDS),

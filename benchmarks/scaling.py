@@ -1,4 +1,4 @@
-"""Workers on a model that cannot be batched, and a GPU on one that can."""
+"""Workers on a model that cannot be batched, and threads or a GPU on one that can."""
 
 import argparse
 import time
@@ -35,6 +35,16 @@ def workers(counts):
         )
 
 
+def threads(counts):
+    for features, rows in ((50, 1000), (20, 100), (50, 1)):
+        simulator, results = Simulator(features, 301), []
+        for count in counts:
+            torch.set_num_threads(count)
+            seconds = min(timed(simulator.model, simulator.table(rows, 0))[1] for _ in range(2))
+            results.append(f"{count} threads {seconds:.2f} s")
+        print(f"{features} features, {rows} rows: {', '.join(results)}", flush=True)
+
+
 def gpu(seeds):
     timed(Simulator(20, 0).model, Simulator(20, 0).table(100, 0), device="cuda")  # starts CUDA
     for seed in seeds:
@@ -54,10 +64,10 @@ def gpu(seeds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["workers", "gpu"])
-    parser.add_argument("numbers", type=int, nargs="+", help="counts of workers, or seeds")
+    parser.add_argument("study", choices=["workers", "threads", "gpu"])
+    parser.add_argument("numbers", type=int, nargs="+", help="counts, or seeds for a GPU")
     arguments = parser.parse_args()
-    {"workers": workers, "gpu": gpu}[arguments.study](arguments.numbers)
+    {"workers": workers, "threads": threads, "gpu": gpu}[arguments.study](arguments.numbers)
 
 
 if __name__ == "__main__":

@@ -77,12 +77,12 @@ def splits(name, n):
 def peer_cost(simulator, name, split, rows, truth, rng, doubt=0.0):
     """Return a peer's seconds per row x squared error per row, less ``truth``'s own ``doubt``."""
     budget, draws, shared = split
-    start = time.perf_counter()
+    start = time.process_time()
     values = [
         PEERS[name](game(simulator, row, draws, shared, rng), simulator.n, budget, seed)
         for row, seed in zip(rows, rng.integers(2**31, size=len(rows)).tolist(), strict=True)
     ]
-    seconds = (time.perf_counter() - start) / len(rows)
+    seconds = (time.process_time() - start) / len(rows)
     return seconds * (np.square(values - truth) - doubt).sum(1).mean()
 
 
@@ -99,11 +99,11 @@ def best_peer(simulator, rows, truth, rng):
 
 def own_cost(simulator, rows, repeats, **options):
     """Return seconds per call, and seconds per row x variance per row over independent seeds."""
-    start = time.perf_counter()
+    start = time.process_time()
     values = [
         explain(simulator, rows, random_state=seed, **options).values for seed in range(repeats)
     ]
-    seconds = (time.perf_counter() - start) / repeats
+    seconds = (time.process_time() - start) / repeats
     return seconds, seconds / len(rows) * np.var(values, axis=0, ddof=1).sum(1).mean()
 
 
@@ -131,12 +131,12 @@ def check_unbiased(simulator, row, reference):
 
 def measure(n, seed):
     simulator, rng = Simulator(n, seed), np.random.default_rng(seed)
-    rows = simulator.rows(100, seed)
+    rows = simulator.rows(1000, seed)
     reference = explain(simulator, rows[:PEER_ROWS], tolerance=0.002, random_state=1000)
     check_unbiased(simulator, rows[0], reference)
     peer = best_peer(simulator, rows, reference.values, rng)
     result = {"features": n, "seed": seed, "best peer": peer[0], "split": peer[1]}
-    for count, repeats in ((4, 8), (100, 4)):
+    for count, repeats in ((4, 8), (100, 6), (1000, 3)):
         # Measured afresh, since the least of many noisy costs is too low.
         same = np.arange(PEER_ROWS) % count
         truth, doubt = reference.values[same], reference.stderr[same] ** 2
@@ -155,7 +155,7 @@ def measure(n, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--features", type=int, nargs="+", default=[8, 20, 50])
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(151, 159))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(171, 175))
     options = parser.parse_args()
     warnings.filterwarnings("ignore", module="shap")
     warnings.simplefilter("ignore", ppshap.ToleranceWarning)
