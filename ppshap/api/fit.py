@@ -10,12 +10,7 @@ import pandas as pd
 
 from ppshap.errors import check_seed
 from ppshap.fitting.hypotheses import Hypotheses
-from ppshap.fitting.tables import (
-    FitOptions,
-    Mechanisms,
-    check_table,
-    rows_with,
-)
+from ppshap.fitting.tables import FitOptions, Mechanisms, check_table, rows_with
 from ppshap.models.candidates import Candidates, DrawnCandidates
 from ppshap.programs.isolation import outside_inference_mode
 from ppshap.weights import Weights

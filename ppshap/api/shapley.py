@@ -15,14 +15,12 @@ from ppshap.indices.choices import Choice, resolve
 MAX_COALITIONS = 2**20
 
 type Coalition = frozenset[Hashable]
+type Worths = Mapping[Coalition, float]
 type Worth = Callable[[Coalition], float]
 
 
 def shapley(
-    game: Mapping[Coalition, float] | Worth,
-    players: Iterable[Hashable],
-    *,
-    orderings: Choice = "uniform",
+    game: Worths | Worth, players: Iterable[Hashable], *, orderings: Choice = "uniform"
 ) -> pd.Series:
     """Return each player's exact Shapley value.
 
@@ -47,15 +45,14 @@ def shapley(
     for present in table.coalitions.T.numpy():
         payoff = worth(coalition := frozenset(compress(labels, present)))
         if not (isinstance(payoff, Real) or hasattr(payoff, "item")) or not math.isfinite(payoff):
-            raise ValueError(
-                f"The payoff of {_shown(coalition)} is {payoff!r}, not a finite number."
-            )
+            subject = f"The payoff of {_shown(coalition)}"
+            raise ValueError(f"{subject} is {payoff!r}, not a finite number.")
         payoffs.append(float(payoff))
     gains = torch.tensor(payoffs, dtype=torch.float64) - payoffs[0]
     return pd.Series((table.weights @ gains).numpy(), pd.Index(labels, tupleize_cols=False))
 
 
-def _lookup(game: Mapping[Coalition, float], players: list[Hashable]) -> Worth:
+def _lookup(game: Worths, players: list[Hashable]) -> Worth:
     payoffs: dict[Coalition, float] = {}
     for key, payoff in game.items():
         if not isinstance(key, frozenset | tuple):

@@ -5,14 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
 import networkx as nx
 import pandas as pd
 
-from ppshap.errors import (
-    check_among,
-    check_complete,
-    check_known,
-    check_limit,
-    check_unique,
-    listing,
-)
+from ppshap.errors import check_among, check_known, check_limit, check_unique, listing
 from ppshap.graphs.equivalence import EquivalenceClass
 from ppshap.graphs.knowledge import Knowledge, check_knowledge
 from ppshap.graphs.pattern import Pattern, causal_learn_graph
@@ -115,8 +108,6 @@ def average_graph(
 def _dependence(source: object, alpha: float) -> Dependence:
     if not isinstance(source, pd.DataFrame):
         return Separation(next(_dags(source, all_needed=False)))
-    check_unique([str(label) for label in source], "The table")
-    check_complete(source, "row")
     return Tested(source.rename(columns=str).infer_objects(), alpha)
 
 

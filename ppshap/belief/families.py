@@ -32,10 +32,8 @@ class Families:
         self.score, self._odds, names = score, odds.T.tolist(), score.nodes
         self.nodes = range(len(names))
         self.required = [score.mask({a for a, b in knowledge.required if b == n}) for n in names]
-        self._optional = [
-            score.mask(a for a in names if a != name and knowledge.allows(a, name)) & ~required
-            for name, required in zip(names, self.required, strict=True)
-        ]
+        allowed = [score.mask(a for a in names if a != n and knowledge.allows(a, n)) for n in names]
+        self._optional = [allowed[node] & ~self.required[node] for node in self.nodes]
         self.listed: list[Family] = []
         self.weights = np.empty(0)
         self.index: dict[Family, int] = {}

@@ -38,15 +38,11 @@ class FlexibleScore(Score):
         self._linear = [standardised(linear_columns(sample, node).T) for node in self.nodes]
         self._bases = [Basis.of(columns) for columns in self._linear]
         self._steps = [rounding_step(columns[0]) for columns in self._linear]
-        self._spikes = {
-            node: codes
-            for node, columns in enumerate(self._linear)
-            if not self._discrete[node] and (codes := spike_codes(columns[0])).any()
-        }
-        self._skew = [
-            0.0 if discrete else self._bonus(node, 0, self._linear)
-            for node, discrete in enumerate(self._discrete)
-        ]
+        numbers = {i: x[0] for i, x in enumerate(self._linear) if not self._discrete[i]}
+        self._spikes = {i: codes for i, x in numbers.items() if (codes := spike_codes(x)).any()}
+        self._skew = [0.0] * len(self.nodes)
+        for node in numbers:
+            self._skew[node] = self._bonus(node, 0, self._linear)
 
     def finds_departure(self, families: Iterable[tuple[int, int]]) -> bool:
         """Say whether a node, a pair or one of ``families`` is clearly not linear-Gaussian."""
@@ -112,13 +108,9 @@ class FlexibleScore(Score):
 
     def _bonus(self, node: int, parents: int, columns: list[np.ndarray]) -> float:
         step = self._steps[node] if columns is self._linear else 0.0
-        return bonus(
-            columns[node][0],
-            self._inputs(parents, columns),
-            step,
-            shaped=step == self._steps[node],  # ties among normal scores have no one step
-            varying=node not in self._spikes,  # a spread could close in on a spike without bound
-        )
+        shaped = step == self._steps[node]  # ties among normal scores have no one step
+        varying = node not in self._spikes  # a spread could close in on a spike without bound
+        return bonus(columns[node][0], self._inputs(parents, columns), step, shaped, varying)
 
     def _count_gain(self, node: int, parents: int) -> float:
         if not parents:

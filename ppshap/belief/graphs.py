@@ -18,7 +18,7 @@ from ppshap.belief.search import MAX_NODES, Belief, Effort, search
 from ppshap.errors import check_edge, check_limit, listing
 from ppshap.fitting.hypotheses import Hypotheses
 from ppshap.fitting.tables import FitOptions, as_sample
-from ppshap.graphs.acyclic import as_dag, causal_order
+from ppshap.graphs.acyclic import causal_order, digraph
 from ppshap.graphs.knowledge import Knowledge
 
 
@@ -38,7 +38,7 @@ def weigh_graphs(
         check_limit("The table", len(nodes), "columns", MAX_NODES)
         leaves = {a for a in nodes if not any(knowledge.allows(a, b) for b in nodes if b != a)}
     knowledge.check_in(nodes)
-    causal_order(as_dag({n: frozenset(a for a, b in knowledge.required if b == n) for n in nodes}))
+    causal_order(digraph(nodes, knowledge.required))
 
     sample = as_sample(data, nodes, options.linear)
     if constant := [node for node in nodes if node not in sample.varying]:
@@ -62,8 +62,8 @@ def weigh_graphs(
     log_prior = given.log_prior(knowledge, pd.DataFrame(odds, nodes, nodes))
     log_evidence = given.log_evidence(score, tables, log_prior)
     weights = special.softmax(log_evidence + log_prior)[None]
-    belief = Belief(given.graphs, weights, "marginal likelihood")
-    return Posterior(belief, posteriors, given.names, log_evidence)
+    belief = Belief(given.graphs, weights, "marginal likelihood", given.names, log_evidence)
+    return Posterior(belief, posteriors)
 
 
 def _log_odds(edge_prior: object, nodes: Sequence[str], default: float) -> np.ndarray:

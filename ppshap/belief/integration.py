@@ -84,7 +84,7 @@ class Integral:
         count = max(32 if likelihood.hidden else 256, 8 * likelihood.shared)
         for _ in range(8 if likelihood.hidden else 2):
             noise = list(self._noise(2 * count, 16 * math.ceil(likelihood.hidden / 2) or 1))
-            problem = _Parameters(likelihood, noise)
+            problem = _Parameters(likelihood, noise, torch.ones(1, likelihood.shared).bool())
             clouds.append(posterior_particles(problem, count, self._generator))
         self._cloud = torch.cat(clouds)
 
@@ -137,10 +137,7 @@ class _Parameters:
 
     likelihood: Likelihood
     noise: list[tuple[Tensor, Tensor, Tensor]]
-
-    @property
-    def free(self) -> Tensor:
-        return torch.ones(1, self.likelihood.shared, dtype=torch.bool)
+    free: Tensor
 
     def log_likelihood(self, z: Tensor, which: Tensor) -> Tensor:
         return _total(self.likelihood, z[0], self.noise)[None]

@@ -95,10 +95,8 @@ class _Layers:
                 without, including = chances.unflatten(-1, (-1, 2, 2**bit)).unbind(-2)
                 without -= including
             # Each member needs a parent in the last layer, or it would have been in that one.
-            now, before = (
-                self._within[problems[:, None], among[:, None], free]
-                for among in (placed, placed ^ layer)
-            )
+            among = torch.stack([placed, placed ^ layer])
+            now, before = self._within[problems[:, None], among[..., None], free]
             share = torch.where(placed[:, None] > 0, _log_rest(before - now), 0.0)
             logits = chances.clamp_(min=0).log_() + share @ _subsets(left)
             cumulative = logits[:, 1:].softmax(1).cumsum(1) + torch.arange(len(part))[:, None]

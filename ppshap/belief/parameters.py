@@ -15,7 +15,7 @@ from ppshap.belief.laplace import Laplace
 from ppshap.fitting.fitter import Fitter
 from ppshap.fitting.hidden import LatentFit
 from ppshap.fitting.sample import Moments, Sample
-from ppshap.graphs.equivalence import Parents
+from ppshap.graphs.acyclic import Parents
 from ppshap.models.linear import assembled
 from ppshap.models.mechanisms import Equation, Learned, Mechanism, Network
 from ppshap.models.structural import StructuralModel

@@ -1,7 +1,7 @@
 """Candidate graphs weighted by the data, each with a posterior over its parameters."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from functools import cached_property
 
 import networkx as nx
@@ -10,7 +10,7 @@ import pandas as pd
 
 from ppshap.belief.parameters import Parameters
 from ppshap.belief.search import BATCHES, Belief
-from ppshap.graphs.equivalence import as_dag
+from ppshap.graphs.acyclic import as_dag
 from ppshap.graphs.listed import GraphList
 from ppshap.models.candidates import Candidates, Draw
 from ppshap.models.model import Candidate
@@ -28,17 +28,11 @@ class Posterior(Candidates):
         method: How the weights were found.
     """
 
-    def __init__(
-        self,
-        belief: Belief,
-        parameters: Parameters,
-        names: Sequence[Hashable] | None = None,
-        log_evidence: np.ndarray | None = None,
-    ) -> None:
+    def __init__(self, belief: Belief, parameters: Parameters) -> None:
         self._belief, self._parameters = belief, parameters
-        self.names = list(names or range(len(belief.graphs)))
+        self.names = list(belief.names or range(len(belief.graphs)))
         self.weights = probabilities(belief.batches.mean(0), self.names, "graph")
-        self.log_evidence, self.method = log_evidence, belief.method
+        self.log_evidence, self.method = belief.log_evidence, belief.method
 
     @cached_property
     def models(self) -> list[Candidate]:  # type: ignore[override]
@@ -74,13 +68,10 @@ class Posterior(Candidates):
         parts = [_stratified(batches[i % len(batches)], each, rng) for i in range(BATCHES)]
         chosen = np.concatenate([graphs for graphs, _ in parts])
         batch = np.repeat(np.arange(BATCHES), [len(graphs) for graphs, _ in parts])
-        order = chosen.argsort(kind="stable")
-        graphs = {graph: self.structures[graph] for graph in np.unique(chosen).tolist()}
-        names, seen = list[Hashable](), Counter[int]()
-        for graph in (ordered := chosen[order].tolist()):
-            names.append(Draw(self.names[graph], seen[graph]))
-            seen[graph] += 1
-        models = self._parameters.draws([graphs[graph] for graph in ordered], rng)
+        order, counts = chosen.argsort(kind="stable"), sorted(Counter(chosen.tolist()).items())
+        graphs = [graph for i, n in counts for graph in [self.structures[i]] * n]
+        names: list[Hashable] = [Draw(self.names[i], k) for i, n in counts for k in range(n)]
+        models = self._parameters.draws(graphs, rng)
         weights = np.concatenate([weights for _, weights in parts])[order]
         return Candidates(dict(zip(names, models, strict=True)), weights), batch[order]
 

@@ -35,12 +35,10 @@ class ProgramPosterior(Candidates):
         while sum(part.refine() for part in self._wanting(parts, tolerance)):
             self._weigh(parts)
         self._check(integrals, tolerance)
-        models = {
-            name: Informed(model, part.likelihood.parameters(part.draws(_DRAWS)))
-            if part.likelihood.shared and callable(model)
-            else model
-            for name, model, part in zip(prior.names, prior.models, parts, strict=True)
-        }
+        models = dict(zip(prior.names, prior.models, strict=True))
+        for name, part in integrals.items():
+            if part.likelihood.shared and callable(model := models[name]):
+                models[name] = Informed(model, part.likelihood.parameters(part.draws(_DRAWS)))
         self.effective_draws = np.array([min(part.effective_draws, _DRAWS) for part in parts])
         super().__init__(models, self.weights)
 

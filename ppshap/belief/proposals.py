@@ -43,10 +43,8 @@ class RowProposals:
         near = _logistic((len(rows), points - wide, len(self._wide)), generator)
         far = _logistic((len(rows), wide, len(self._wide)), generator)
         z = torch.cat([centre + near @ factor.mT, far], 1)
-        return z, -torch.logaddexp(
-            _log_density(z, centre, factor) + math.log(points - wide),
-            _log_density(z, 0 * centre, self._wide) + math.log(wide),
-        )
+        learned = _log_density(z, centre, factor) + math.log(points - wide)
+        return z, -learned.logaddexp(_log_density(z, 0 * centre, self._wide) + math.log(wide))
 
     def adapt(self, rows: Tensor, z: Tensor, weights: Tensor) -> None:
         """Move to the weighted moments, narrowing by no more than so few points can justify."""

@@ -1,6 +1,7 @@
 """The posterior over all DAGs: by listing them, by exact draws, or by chains."""
 
 import math
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from numbers import Integral, Real
@@ -39,6 +40,8 @@ class Belief(NamedTuple):
     graphs: GraphList
     batches: np.ndarray
     method: str
+    names: Sequence[Hashable] = ()  # this and the next are only for graphs that were given
+    log_evidence: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -117,8 +120,7 @@ def _exact_draws(families: Families, tolerance: float, seed: int) -> np.ndarray:
 
 def _by_chains(families: Families, tolerance: float, max_sweeps: int, seed: int) -> Belief:
     chains, fresh, names = Chains(families, BATCHES, seed), 0, families.score.nodes
-    kept: list[np.ndarray] = []
-    edges: list[np.ndarray] = []
+    kept, edges = list[np.ndarray](), list[np.ndarray]()
     with tqdm(desc="ppshap", unit=" sweeps", leave=False, delay=3) as bar:
         for _ in range(0, max_sweeps, _SWEEPS):
             kept.append(chains.run(_SWEEPS))

@@ -8,21 +8,13 @@ from ppshap.belief.integration import Integral
 from ppshap.belief.programs import ProgramPosterior
 from ppshap.belief.search import Effort
 from ppshap.distributions import families
-from ppshap.errors import (
-    SlowModelWarning,
-    check_among,
-    check_complete,
-    check_limit,
-    check_unique,
-    listing,
-    warn,
-)
+from ppshap.errors import SlowModelWarning, check_among, check_limit, check_unique, listing, warn
 from ppshap.models.candidates import Candidates, DrawnCandidates, for_each
 from ppshap.models.model import Candidate, Model
 from ppshap.programs.isolation import isolated
 from ppshap.programs.likelihood import Likelihood
 from ppshap.programs.simulator import Simulator
-from ppshap.questions.rows import encoded, numbers
+from ppshap.questions.rows import as_table, encoded, numbers
 
 MAX_PROGRAMS = 1000
 
@@ -42,11 +34,10 @@ def weigh_programs(
         check_among(hidden, anywhere, "hidden site", "a site of any candidate")
         if both := [name for name in parameters if name in map(str, data.columns)]:
             raise ValueError(f"{listing(both)} is both a parameter and a column.")
-        table = data[[label for label in data if str(label) in anywhere.keys() - hidden]]
-        if table.columns.empty:
+        if not (labels := [label for label in data if str(label) in anywhere.keys() - hidden]):
             raise ValueError(f"No column is a site. The sites are {listing(anywhere)}.")
-        check_unique(map(str, table.columns), "The table")
-        check_complete(table, "row")
+        check_unique(map(str, labels), "The table")
+        table = as_table(data, labels, {})
         spare = [str(label) for label in data if str(label) not in anywhere]
 
         def likelihood(model: Candidate) -> Likelihood:

@@ -67,9 +67,7 @@ def inside(d: Any, value: Tensor) -> Tensor:
     if isinstance(d, dist.ZeroInflatedDistribution):
         return inside(d.base_dist, value) | (value == 0)
     if _is_rescaled_count(d):
-        image = count = _count_behind(d, value)
-        for transform in d.transforms:
-            image = transform(image)
+        image = core.ComposeTransform(d.transforms)(count := _count_behind(d, value))
         return same_value(value, image, rounded=True).all() & inside(d.base_dist, count).all()
     constraint = support(d)
     allowed = constraint.check(value) if constraint else torch.tensor(True)
@@ -132,6 +130,4 @@ def _count_behind(d: Any, value: Tensor) -> Tensor:
 
 
 def _untransformed(d: Any, value: Tensor) -> Tensor:
-    for transform in reversed(d.transforms):
-        value = transform.inv(value)
-    return value
+    return core.ComposeTransform(d.transforms).inv(value)

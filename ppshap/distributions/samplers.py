@@ -8,6 +8,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 from torch import distributions as core
+from torch.distributions import ComposeTransform
 from torch.nn.functional import one_hot
 
 from ppshap.distributions import counts, quantiles
@@ -52,17 +53,8 @@ def _by_icdf(d: Any, uniform: Uniform) -> Tensor:
     return d.icdf(uniform(d.batch_shape + d.event_shape))
 
 
-def _transformed(d: Any, uniform: Uniform) -> Tensor:
-    value = draw(d.base_dist, uniform)
-    for transform in d.transforms:
-        value = transform(value)
-    return value
-
-
 def _expanded(d: Any, uniform: Uniform) -> Tensor:
-    if d.base_dist.batch_shape == d.batch_shape:
-        return draw(d.base_dist, uniform)
-    return d()
+    return draw(d.base_dist, uniform) if d.base_dist.batch_shape == d.batch_shape else d()
 
 
 def _categorical(d: Any, uniform: Uniform) -> Tensor:
@@ -75,10 +67,8 @@ def _dirichlet(d: Any, uniform: Uniform) -> Tensor:
 
 
 def _beta(d: Any, uniform: Uniform) -> Tensor:
-    first, second = (
-        log_gamma_quantile(uniform(d.batch_shape), shape)
-        for shape in (d.concentration1, d.concentration0)
-    )
+    shapes = d.concentration1, d.concentration0
+    first, second = (log_gamma_quantile(uniform(d.batch_shape), shape) for shape in shapes)
     return (first - second).sigmoid().clamp(_TINY, _NEARLY_ONE)
 
 
@@ -113,13 +103,13 @@ def _quantile(function: Callable[..., Tensor], *parameters: str) -> Sampler:
     return lambda d, uniform: function(uniform(d.batch_shape), *(getattr(d, p) for p in parameters))
 
 
+def _scaled(standard: Sampler) -> Sampler:
+    return lambda d, uniform: d.loc + d.scale * standard(d, uniform)
+
+
 _SAMPLERS: dict[type, Sampler] = {
-    core.Normal: _quantile(
-        lambda u, loc, scale: loc + scale * quantiles.normal_quantile(u), "loc", "scale"
-    ),
-    core.Laplace: _quantile(
-        lambda u, loc, scale: loc + scale * quantiles.laplace_quantile(u), "loc", "scale"
-    ),
+    core.Normal: _scaled(_quantile(quantiles.normal_quantile)),
+    core.Laplace: _scaled(_quantile(quantiles.laplace_quantile)),
     core.Bernoulli: _quantile(lambda u, p: (u < p).double(), "probs"),
     core.Geometric: _quantile(lambda u, p: (u.log() / (-p).log1p()).floor(), "probs"),
     core.Poisson: _quantile(counts.poisson_quantile, "rate"),
@@ -127,10 +117,7 @@ _SAMPLERS: dict[type, Sampler] = {
     core.NegativeBinomial: _quantile(counts.negative_binomial_quantile, "total_count", "probs"),
     core.Beta: _beta,
     core.Gamma: _gamma,
-    core.StudentT: _quantile(
-        lambda u, df, loc, scale: loc + scale * quantiles.student_quantile(u, df),
-        *("df", "loc", "scale"),
-    ),
+    core.StudentT: _scaled(_quantile(quantiles.student_quantile, "df")),
     core.Categorical: _categorical,
     core.OneHotCategorical: lambda d, u: one_hot(_categorical(d, u), d.event_shape[0]).double(),
     core.Dirichlet: _dirichlet,
@@ -138,7 +125,7 @@ _SAMPLERS: dict[type, Sampler] = {
     core.MultivariateNormal: _multivariate_normal,
     core.LowRankMultivariateNormal: _multivariate_normal,
     core.MixtureSameFamily: _mixture,
-    core.TransformedDistribution: _transformed,
+    core.TransformedDistribution: lambda d, u: ComposeTransform(d.transforms)(draw(d.base_dist, u)),
     core.Independent: lambda d, u: draw(d.base_dist, u),
     dist.MaskedDistribution: lambda d, u: draw(d.base_dist, u),
     dist.torch_distribution.ExpandedDistribution: _expanded,

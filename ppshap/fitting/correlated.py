@@ -112,12 +112,9 @@ class CorrelatedSystem:
             precision, *others = (solution.loadings[:, i] / stds)[terms]
             weights = -np.array(others) / precision
             intercept = means[i] - weights @ means[terms][1:]
-            equations[node] = Equation(
-                (*parents, *sources[: i + 1]),
-                (*weights.tolist(), *(shared[i, : i + 1] / precision).tolist()),
-                float(intercept),
-                float(private[i] ** 0.5 / precision),
-            )
+            causes, std = (*parents, *sources[: i + 1]), private[i] ** 0.5 / precision
+            slopes = np.append(weights, shared[i, : i + 1] / precision).tolist()
+            equations[node] = Equation(causes, tuple(slopes), float(intercept), float(std))
         return equations
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from copy import replace
 from functools import cached_property, partial
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -22,7 +22,7 @@ from ppshap.models.columns import OneHot
 from ppshap.models.distributions import Numbered, score_range
 from ppshap.models.dummies import Dummy
 from ppshap.models.linear import assembled
-from ppshap.models.mechanisms import Equation, Learned, Mechanism
+from ppshap.models.mechanisms import Learned, Mechanism
 from ppshap.models.structural import StructuralModel
 from ppshap.noise import seeded_generator
 from ppshap.tapes.precision import working_precision
@@ -71,12 +71,9 @@ class Fitter:
             if (node, parents) not in self._learners:  # resamples keep the whole table's choice
                 self._learners[node, parents] = self._choose(node, parents)
             learner, score = self._learners[node, parents]
-            mechanism = learner(self._sample(resample))
-        if score is None:  # it keeps any that its learner gave it
-            return mechanism
-        if isinstance(mechanism, Equation):
-            return mechanism._replace(score=score)
-        return replace(mechanism, score=score)
+            mechanism: Any = learner(self._sample(resample))  # `replace` takes either kind
+        # Without a score from the choice, it keeps any that its learner gave it.
+        return mechanism if score is None else replace(mechanism, score=score)
 
     def _dummy(self, node: str, parents: frozenset[str], resample: int) -> Mechanism:
         one_hot = cast(OneHot, self.sample.columns[node].one_hot)

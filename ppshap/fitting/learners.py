@@ -131,19 +131,14 @@ class Task:
         order = torch.randperm(len(rows), generator=self._generator())
         folds = PredefinedSplit((order % _FOLDS)[copies].numpy())
         residuals = y - torch.tensor(cross_val_predict(estimator, x, y.numpy(), cv=folds)).flatten()
-        return Learned(
-            Regressor(self.parents, estimator.fit(x, y.numpy())),
-            self._shaped(residuals - residuals.mean(), None),
-            f"{type(estimator).__name__}, empirical noise",
-            1 - float(residuals.square().mean()) / self.node.scale**2,
-        )
+        mean = Regressor(self.parents, estimator.fit(x, y.numpy()))
+        family = self._shaped(residuals - residuals.mean(), None)
+        score = 1 - float(residuals.square().mean()) / self.node.scale**2
+        return Learned(mean, family, f"{type(estimator).__name__}, empirical noise", score)
 
     def regress(self, sample: Sample, y: Tensor, curved: bool, deep: bool) -> Network:
-        inputs, centre, scale = (
-            inputs_of(sample, self.parents, curved),
-            y.mean(),
-            y.std() + _UNDERFLOW,
-        )
+        inputs = inputs_of(sample, self.parents, curved)
+        centre, scale = y.mean(), y.std() + _UNDERFLOW
         scores = (y - centre) / scale
         network = least_squares(self.parents, curved, inputs, scores)
         if deep:

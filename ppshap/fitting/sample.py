@@ -83,12 +83,10 @@ class Sample:
         weights = slopes * stds[y] / stds[x]
         unexplained = correlation[y, y] - slopes @ correlation[x, y]
         std = stds[y] * unexplained**0.5 if unexplained > _NOISELESS else 0.0
-        intercept = means[y] - weights @ means[x]
+        intercept = float(means[y] - weights @ means[x])
         # Generalised cross-validation: leaving one row out, at no further cost.
-        score = 1 - unexplained * ((len(self) - 1) / (len(self) - 1 - len(x))) ** 2
-        return Equation(
-            tuple(parents), tuple(weights.tolist()), float(intercept), float(std), float(score)
-        )
+        score = float(1 - unexplained * ((len(self) - 1) / (len(self) - 1 - len(x))) ** 2)
+        return Equation(tuple(parents), tuple(weights.tolist()), intercept, float(std), score)
 
 
 def redundant_parent(node: str, parent: str, others: Sequence[str]) -> ValueError:

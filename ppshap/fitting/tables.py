@@ -86,10 +86,8 @@ def as_sample(table: pd.DataFrame, nodes: Sequence[str], only_linear: bool) -> S
     table = table[[labels[node] for node in nodes]]
     check_complete(table, "row")
     columns = {str(label): Column.of(series, only_linear) for label, series in table.items()}
-    values = {
-        node: torch.tensor(column.encode(table[column.label]).to_numpy(np.float64, copy=True))
-        for node, column in columns.items()
-    }
+    encoded = {node: column.encode(table[column.label]) for node, column in columns.items()}
+    values = {node: torch.tensor(x.to_numpy(np.float64, copy=True)) for node, x in encoded.items()}
     return with_one_hots(Sample(columns, values, torch.arange(len(table))))
 
 

@@ -26,10 +26,8 @@ _LINEAR_PRECISION = 0.01  # the linear part need only stay finite
 _MAX_PRECISION, _ROWS_PER_PRECISION = 10.0, 800
 _SCALE_RIDGE, _SCALE_STEPS = 10, 20  # for the noise's spread
 _MAX_PULL, _STEP_SHARE = 20, 0.7  # so that an outlier cannot make scoring diverge
-_TRIES, _DIAGONAL_SHARE = (
-    8,
-    1e-5,
-)  # at more damping; and the share that outweighs float32's rounding
+_TRIES = 8  # at more damping
+_DIAGONAL_SHARE = 1e-5  # of damping, which outweighs float32's rounding
 
 
 def inputs_of(sample: Sample, parents: Sequence[Column], curved: bool) -> Tensor:

@@ -1,16 +1,20 @@
 """DAGs as each node's parents, and the order in which causes precede effects."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 import networkx as nx
 
 Parents = dict[str, frozenset[str]]
 
 
-def as_dag(parents: Parents) -> nx.DiGraph:
-    graph = nx.empty_graph(parents, nx.DiGraph)
-    graph.add_edges_from((cause, node) for node in parents for cause in sorted(parents[node]))
+def digraph(nodes: Iterable[Hashable], edges: Iterable[tuple[Hashable, Hashable]]) -> nx.DiGraph:
+    graph = nx.empty_graph(nodes, nx.DiGraph)
+    graph.add_edges_from(edges)
     return graph
+
+
+def as_dag(parents: Parents) -> nx.DiGraph:
+    return digraph(parents, ((cause, node) for node in parents for cause in sorted(parents[node])))
 
 
 def parents_in(dag: nx.DiGraph) -> Parents:

@@ -1,10 +1,10 @@
 """Heskes et al.'s partial causal orders."""
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 
-from ppshap.graphs.knowledge import name_lists
+from ppshap.graphs.knowledge import Groups, name_lists
 
 
 class ChainGraph:
@@ -16,9 +16,7 @@ class ChainGraph:
             through a common cause, and so do not respond to each other; or by mutual interaction.
     """
 
-    def __init__(
-        self, components: Iterable[Collection[Hashable]], confounded: bool | Iterable[bool]
-    ) -> None:
+    def __init__(self, components: Groups, confounded: bool | Iterable[bool]) -> None:
         self.components = name_lists(components, "components")
         flags = list(confounded) if isinstance(confounded, Iterable) else [confounded] * len(self)
         if len(flags) != len(self) or not all(isinstance(f, bool | np.bool_) for f in flags):

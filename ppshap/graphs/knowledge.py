@@ -6,6 +6,9 @@ from itertools import chain
 from ppshap.errors import check_among, check_unique, wrong_type
 from ppshap.graphs.pattern import Edge
 
+Groups = Iterable[Collection[Hashable]]
+Pairs = Iterable[tuple[Hashable, Hashable]]
+
 
 class Knowledge:
     """Constraints on the direction of edges.
@@ -16,12 +19,7 @@ class Knowledge:
         required, forbidden: ``(cause, effect)`` edges.
     """
 
-    def __init__(
-        self,
-        tiers: Iterable[Collection[Hashable]] = (),
-        required: Iterable[tuple[Hashable, Hashable]] = (),
-        forbidden: Iterable[tuple[Hashable, Hashable]] = (),
-    ) -> None:
+    def __init__(self, tiers: Groups = (), required: Pairs = (), forbidden: Pairs = ()) -> None:
         self.tiers = name_lists(tiers, "tiers")
         self.required, self.forbidden = _edges(required, "required"), _edges(forbidden, "forbidden")
         self._tier = {node: i for i, tier in enumerate(self.tiers) for node in tier}
@@ -49,7 +47,7 @@ def check_knowledge(knowledge: object) -> Knowledge:
     return knowledge or Knowledge()
 
 
-def name_lists(groups: Iterable[Collection[Hashable]], what: str) -> list[list[str]]:
+def name_lists(groups: Groups, what: str) -> list[list[str]]:
     """Return lists of names in which no name stands twice."""
     groups = list(groups)
     if not all(isinstance(g, Collection) and not isinstance(g, str) and len(g) for g in groups):
@@ -59,7 +57,7 @@ def name_lists(groups: Iterable[Collection[Hashable]], what: str) -> list[list[s
     return names
 
 
-def _edges(edges: Iterable[tuple[Hashable, Hashable]], what: str) -> list[Edge]:
+def _edges(edges: Pairs, what: str) -> list[Edge]:
     edges = list(edges)
     if not all(isinstance(edge, tuple | list) and len(edge) == 2 for edge in edges):
         raise TypeError(f'{what} must be a list of (cause, effect) pairs: [("age", "diet")].')

@@ -10,7 +10,7 @@ import networkx as nx
 import numpy as np
 
 from ppshap.errors import check_unique, listing, prefixed
-from ppshap.graphs.acyclic import causal_order
+from ppshap.graphs.acyclic import causal_order, digraph
 
 Edge = tuple[str, str]
 Ends = tuple[str, str]  # each a "tail", an "arrow" or a "circle"
@@ -139,9 +139,7 @@ class Pattern:
             self.edges[kind][a, b] = None
 
     def directed_part(self) -> nx.DiGraph:
-        graph = nx.empty_graph(self.nodes, nx.DiGraph)
-        graph.add_edges_from(self.edges["directed"])
-        return graph
+        return digraph(self.nodes, self.edges["directed"])
 
     def with_hidden_causes(self) -> nx.DiGraph:
         """Return the directed part, with a latent node for each bidirected edge."""

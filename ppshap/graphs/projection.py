@@ -8,7 +8,7 @@ from itertools import combinations
 import networkx as nx
 import numpy as np
 
-from ppshap.graphs.acyclic import Parents, as_dag, causal_order, with_ancestors
+from ppshap.graphs.acyclic import Parents, as_dag, causal_order, digraph, with_ancestors
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,19 +25,14 @@ class Projection:
 
     @classmethod
     def of(cls, graph: Parents, measured: Collection[str]) -> Projection:
-        dag, directed, confounded = as_dag(graph), nx.DiGraph(), nx.Graph()
-        reached: dict[str, list[str]] = {}
+        dag, reached = as_dag(graph), dict[str, list[str]]()
         for node in reversed(causal_order(dag)):
             ends = (end for c in dag[node] for end in ([c] if c in measured else reached[c]))
             reached[node] = list(dict.fromkeys(ends))
-        for part in (directed, confounded):
-            part.add_nodes_from(node for node in graph if node in measured)
-        for node in graph:
-            if node in measured:
-                directed.add_edges_from((node, end) for end in reached[node])
-            else:
-                confounded.add_edges_from(combinations(reached[node], 2), cause=node)
-        return cls(directed, confounded)
+        confounded = nx.empty_graph(nodes := [node for node in graph if node in measured])
+        for hidden in (node for node in graph if node not in measured):
+            confounded.add_edges_from(combinations(reached[hidden], 2), cause=hidden)
+        return cls(digraph(nodes, ((a, b) for a in nodes for b in reached[a])), confounded)
 
     def above(self, nodes: Iterable[str]) -> Projection:
         """Return the part made of ``nodes`` and their ancestors."""
@@ -87,10 +82,8 @@ class Projection:
     def all_pillows(self) -> Iterator[Parents]:
         """Yield `pillows` for each causal order of the confounded nodes. No other's matters."""
         confounded = sorted(node for node in self.order if self.confounded[node])
-        before = nx.empty_graph(confounded, nx.DiGraph)
-        for node in confounded:
-            later = nx.descendants(self.directed, node)
-            before.add_edges_from((node, other) for other in confounded if other in later)
+        later = {node: nx.descendants(self.directed, node) for node in confounded}
+        before = digraph(confounded, ((a, b) for a in later for b in confounded if b in later[a]))
         rest = [node for node in self.order if node not in before]
         return (self.pillows([*order, *rest]) for order in nx.all_topological_sorts(before))
 

@@ -7,7 +7,7 @@ from itertools import combinations, compress
 import numpy as np
 import pandas as pd
 
-from ppshap.errors import check_limit
+from ppshap.errors import check_complete, check_limit, check_unique
 from ppshap.graphs.independence import MAX_LEVELS, Counts, Regression, is_discrete
 from ppshap.graphs.separation import Mask
 
@@ -24,6 +24,8 @@ class Tested:
     has_latents = False
 
     def __init__(self, table: pd.DataFrame, alpha: float) -> None:
+        check_unique(table.columns, "The table")
+        check_complete(table, "row")
         if not 0 < alpha < 1:
             raise ValueError(f"alpha must be between 0 and 1, not {alpha!r}.")
         if len(table) < _MIN_ROWS:

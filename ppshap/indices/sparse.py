@@ -25,8 +25,7 @@ def connection(dependence: Dependence, target: str, players: Players) -> Callabl
 def sparsest(dependence: Dependence, target: str, players: Players, reachable: Mask) -> Orderings:
     """Theorem 3.1's orderings. Players that are not ``reachable`` never depend on the target."""
     adjacent = players.holding(dependence.blanket(target, players.features)[0])[reachable]
-    inside = np.flatnonzero(reachable).tolist()
-    outside = np.flatnonzero(~reachable).tolist()
+    inside, outside = np.flatnonzero(reachable).tolist(), np.flatnonzero(~reachable).tolist()
     if adjacent.all():
         return Orderings([Uniform(range(len(players)))], inert=frozenset(outside))
     counted = Players([players.labels[i] for i in inside], [players.members[i] for i in inside])

@@ -5,13 +5,7 @@ from contextlib import suppress
 
 import pandas as pd
 
-from ppshap.errors import (
-    check_among,
-    check_complete,
-    check_unique,
-    listing,
-    wrong_type,
-)
+from ppshap.errors import check_among, check_complete, check_unique, listing, wrong_type
 
 
 class Background:

@@ -11,7 +11,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from ppshap.graphs.acyclic import Parents, parents_in
+from ppshap.graphs.acyclic import Parents, digraph, parents_in
 from ppshap.models.columns import Column
 from ppshap.models.distributions import from_score
 from ppshap.models.linear import LinearSEM
@@ -49,11 +49,8 @@ class ChainModel:
     @cached_property
     def graph(self) -> nx.DiGraph:
         """A DAG with the same independences, in which each component has a hidden cause."""
-        graph = nx.DiGraph()
-        for component in self.components:
-            for node, mechanism in component.mechanisms.items():
-                graph.add_edges_from((p, node) for p in (*mechanism.parents, component.noise_name))
-        return graph
+        members = ((n, m, c.noise_name) for c in self.components for n, m in c.mechanisms.items())
+        return digraph([], ((p, node) for node, m, noise in members for p in (*m.parents, noise)))
 
     @property
     def drawn(self) -> nx.DiGraph:

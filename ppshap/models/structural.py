@@ -9,7 +9,7 @@ import pandas as pd
 import pyro
 from torch import Tensor
 
-from ppshap.graphs.acyclic import causal_order
+from ppshap.graphs.acyclic import causal_order, digraph
 from ppshap.models.columns import Column
 from ppshap.models.mechanisms import Mechanism
 
@@ -52,9 +52,8 @@ class StructuralModel:
 
     @cached_property
     def graph(self) -> nx.DiGraph:
-        graph = nx.empty_graph(self.mechanisms, nx.DiGraph)
-        graph.add_edges_from((p, n) for n in self.mechanisms for p in self.mechanisms[n].parents)
-        return nx.freeze(graph)
+        edges = ((p, n) for n in self.mechanisms for p in self.mechanisms[n].parents)
+        return nx.freeze(digraph(self.mechanisms, edges))
 
     @cached_property
     def nodes(self) -> tuple[str, ...]:

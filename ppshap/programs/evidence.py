@@ -22,12 +22,8 @@ def read_draws(samples: Any) -> dict[str, Tensor]:
         raise TypeError(
             "posterior_samples must map site names to their draws, as mcmc.get_samples() does."
         )
-    draws = {
-        str(name): torch.tensor(
-            value.numpy(force=True) if isinstance(value, Tensor) else np.asarray(value)
-        )
-        for name, value in samples.items()
-    }
+    arrays = (x.numpy(force=True) if isinstance(x, Tensor) else x for x in samples.values())
+    draws = {str(k): torch.tensor(np.asarray(x)) for k, x in zip(samples, arrays, strict=True)}
     lengths = {name: len(value) if value.dim() else 0 for name, value in draws.items()}
     if len(set(lengths.values())) > 1 or 0 in lengths.values():
         raise ValueError(
@@ -53,9 +49,8 @@ def settle(
     graph, sites = trace.graph, {name: site.statement for name, site in trace.sites.items()}
     causes, effects = set(with_ancestors(graph, explained)), _effects(graph, explained)
     # A deterministic effect of a feature is simply recomputed.
-    parameters = [
-        n for n in drawn if not (sites[n].deterministic and n in effects - set(explained))
-    ]
+    recomputed = {name for name in effects.difference(explained) if sites[name].deterministic}
+    parameters = [name for name in drawn if name not in recomputed]
     if simulated := [name for name in parameters if name in effects]:
         raise ValueError(
             f"posterior_samples has draws of {listing(simulated)}, which is a feature or the "

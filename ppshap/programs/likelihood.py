@@ -77,9 +77,8 @@ class Likelihood:
         shape = len(rows), len(shared), hidden.shape[1]
         if self.obstacle:
             return self._looped(rows, hidden)[:, None]
-        values = self._circuit.tape.constants | {
-            slot: self._simulator.held[name][rows, None] for slot, name in self._held.items()
-        }
+        held = {slot: self._simulator.held[name][rows, None] for slot, name in self._held.items()}
+        values = self._circuit.tape.constants | held
         values |= self._inputs.values(shared.repeat_interleave(shape[2], 0)[None], self._shared)
         values |= self._inputs.values(hidden.repeat(1, shape[1], 1), self._hidden)
         values = self._plan(values)

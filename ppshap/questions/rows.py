@@ -10,13 +10,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from ppshap.errors import (
-    check_among,
-    check_complete,
-    check_unique,
-    not_finite,
-    wrong_type,
-)
+from ppshap.errors import check_among, check_complete, check_unique, not_finite, wrong_type
 from ppshap.games.players import Players
 from ppshap.models.columns import Column
 
@@ -83,10 +77,8 @@ def as_data(table: pd.DataFrame, players: Players) -> np.ndarray:
     """Return each player's value: float64 if all are numbers, else objects; a tuple for a group."""
     table = table.rename(columns=str)
     if len(players) < table.shape[1]:
-        columns = [
-            table[names].apply(tuple, axis=1) if len(names) > 1 else table[names[0]]
-            for names in players.members
-        ]
+        parts = (table[names] for names in players.members)
+        columns = [x.apply(tuple, axis=1) if x.shape[1] > 1 else x.iloc[:, 0] for x in parts]
         return np.column_stack([column.to_numpy(object) for column in columns])
     numeric = all(pd.api.types.is_numeric_dtype(dtype) for dtype in table.dtypes)
     return table.to_numpy(np.float64 if numeric else object, copy=True)

@@ -22,14 +22,8 @@ type Function = Callable[[pd.DataFrame], object]
 
 _TRIAL_ROWS = 8
 _SIZES = ("n_features_in_", "num_features", "num_feature")
-_METHOD_PREFIXES = (
-    "predict",
-    "inplace_predict",
-    "decision_function",
-    "score_samples",
-    "transform",
-    "forward",
-)
+_PREDICTING = ("predict", "inplace_predict", "decision_function", "score_samples")
+_METHOD_PREFIXES = (*_PREDICTING, "transform", "forward")
 
 
 def column_names(estimator: Any) -> list[str]:

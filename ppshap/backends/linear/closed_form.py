@@ -67,9 +67,8 @@ def _integrate(weights: Tensor, is_feature: Tensor, deviations: Tensor, depth: i
         for start in range(0, held.shape[-1], _COLUMNS):
             # A feature moves nothing before it, which spares most of the work on a basis.
             top, columns = start * by_basis, slice(start, start + _COLUMNS)
-            means = solve_triangular(
-                system[..., top:, top:], held[:, top:, columns], upper=False, unitriangular=True
-            )
+            below, sides = system[..., top:, top:], held[:, top:, columns]
+            means = solve_triangular(below, sides, upper=False, unitriangular=True)
             values[:, top:, columns] -= means.mul_((t * factor)[..., top:, :]).sum(0)
     values += diagonal * held
     return values @ deviations if by_basis else values

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 
 import networkx as nx
 import torch
@@ -68,13 +68,9 @@ class LinearEffects(Affine):
             self.closed_form = partial(linear_estimate, systems)
         else:
             super().__init__(systems.data[systems.order[0]].T - systems.means[0])
-
-    @cached_property
-    def _parents(self) -> dict[int, list[tuple[int, float]]]:
-        weights, parents = self._systems.weights[0], defaultdict(list)
-        for node, parent in weights.nonzero().tolist():
-            parents[node].append((parent, float(weights[node, parent])))
-        return parents
+            self._parents = defaultdict[int, list[tuple[int, float]]](list)
+            for node, parent in systems.weights[0].nonzero().tolist():
+                self._parents[node].append((parent, float(systems.weights[0, node, parent])))
 
     def exactly(self, coalitions: Tensor, rows: Tensor) -> Tensor:
         owners = self._systems.owners[self._systems.order[0]]

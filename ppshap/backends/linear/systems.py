@@ -1,6 +1,6 @@
 """Linear models as matrices, in the world of a payoff."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ from torch.linalg import solve_triangular
 from ppshap.games.players import Players
 from ppshap.graphs.acyclic import with_ancestors
 from ppshap.models.linear import LinearSEM, stacked_matrices
+from ppshap.models.mechanisms import Values
 from ppshap.payoffs.payoff import World
 
 
@@ -28,12 +29,7 @@ class LinearSystems:
     """
 
     def __init__(
-        self,
-        models: Sequence[LinearSEM],
-        target: str,
-        players: Players,
-        columns: Mapping[str, Tensor],
-        world: World,
+        self, models: Sequence[LinearSEM], target: str, players: Players, rows: Values, world: World
     ) -> None:
         nodes = list(models[0].mechanisms)
         if len(models) == 1:
@@ -57,8 +53,8 @@ class LinearSystems:
 
         self.players, owner = len(players), players.owner
         self.owners = torch.tensor([owner.get(node, self.players) for node in nodes])
-        zeros = torch.zeros_like(next(iter(columns.values())))
-        self.data = torch.stack([columns[node] if node in owner else zeros for node in nodes])
+        zeros = torch.zeros_like(next(iter(rows.values())))
+        self.data = torch.stack([rows[node] if node in owner else zeros for node in nodes])
         counts = torch.zeros(len(models), self.players + 1)
         self.ancestors = counts.index_add(1, self.owners, 1.0 * (heights > 0))[:, :-1] > 0
 
