@@ -83,11 +83,7 @@ def pearl_verma_graph(
 
 
 def average_graph(
-    graph_or_data: object,
-    target: Hashable | None = None,
-    *,
-    alpha: float = 0.01,
-    random_state: int = 0,
+    graph_or_data: object, target: Hashable = None, *, alpha: float = 0.01, random_state: int = 0
 ) -> nx.Graph:
     """Return an undirected graph whose weights say how often an edge appears over all orderings.
 

@@ -95,9 +95,8 @@ class ChainGame(Pointwise):
             ranges = torch.stack(torch.broadcast_tensors(*ends), -1).unflatten(-1, (-1, 2))
             low, high = torch.where(held[..., None], ranges, 0.0).unbind(-1)
             precision = torch.linalg.inv(among_held(correlation, held))
-            actual = draw_within(
-                precision, low, high, lambda k: uniform((names[0], "sweep", k), len(names))
-            )
+            sweep = names[0], "sweep"
+            actual = draw_within(precision, low, high, lambda k: uniform((*sweep, k), len(names)))
             # Move the natural scores to agree with the held ones, which keeps the noise shared.
             pull = (correlation * held[:, None]) @ precision
             scores = scores + torch.einsum("dij,rdj->rdi", pull, (actual - scores) * held)

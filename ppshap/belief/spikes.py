@@ -32,10 +32,8 @@ def two_part_gain(y: np.ndarray, codes: np.ndarray, inputs: Inputs) -> float:
 
 
 def _gain(y: np.ndarray, inputs: Inputs, step: float, smooth: bool) -> float:
-    given, alone = (
-        gaussian_log_likelihood(residuals(terms.linear, y), step)
-        + bonus(y, terms, step, shaped=smooth, varying=smooth)
-        - terms.linear_cost
-        for terms in (inputs, Inputs(inputs.linear[:0], [], 0))
-    )
-    return given - alone
+    def evidence(terms: Inputs) -> float:
+        likelihood = gaussian_log_likelihood(residuals(terms.linear, y), step)
+        return likelihood + bonus(y, terms, step, shaped=smooth, varying=smooth) - terms.linear_cost
+
+    return evidence(inputs) - evidence(Inputs(inputs.linear[:0], [], 0))

@@ -75,9 +75,8 @@ def _mark(nodes: int) -> int:
 def _labels(graphs: list[Graph], turnable: Turnable) -> list[list[int]]:
     """Label equivalent graphs alike if ties join them, turning only edges that they differ on."""
     anywhere = [reduce(or_, parents) for parents in zip(*graphs, strict=True)]
-    differing = nx.DiGraph(
-        (a, b) for b, mask in enumerate(anywhere) for a in members(mask) if anywhere[a] >> b & 1
-    )
+    edges = ((a, b) for b, mask in enumerate(anywhere) for a in members(mask))
+    differing = nx.DiGraph((a, b) for a, b in edges if anywhere[a] >> b & 1)
     labels: list[list[int]] = [[] for _ in graphs]
     # Parts that share no node turn independently, so their combinations need not be visited.
     for part in nx.weakly_connected_components(differing):

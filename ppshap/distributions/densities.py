@@ -6,6 +6,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 from torch import distributions as core
+from torch.distributions import ComposeTransform
 
 from ppshap.distributions.families import binomial_log_mass, has_mass, support, unwrap
 from ppshap.distributions.samplers import draws_as
@@ -67,13 +68,13 @@ def inside(d: Any, value: Tensor) -> Tensor:
     if isinstance(d, dist.ZeroInflatedDistribution):
         return inside(d.base_dist, value) | (value == 0)
     if _is_rescaled_count(d):
-        image = core.ComposeTransform(d.transforms)(count := _count_behind(d, value))
+        image = ComposeTransform(d.transforms)(count := _count_behind(d, value))
         return same_value(value, image, rounded=True).all() & inside(d.base_dist, count).all()
     constraint = support(d)
     allowed = constraint.check(value) if constraint else torch.tensor(True)
     # A shifted or scaled distribution claims the whole line.
     if isinstance(d, core.TransformedDistribution) and all(t.bijective for t in d.transforms):
-        return allowed.all() & inside(d.base_dist, _untransformed(d, value)).all()
+        return allowed.all() & inside(d.base_dist, ComposeTransform(d.transforms).inv(value)).all()
     return allowed
 
 
@@ -125,9 +126,5 @@ def _is_rescaled_count(d: Any) -> bool:
 def _count_behind(d: Any, value: Tensor) -> Tensor:
     if not all(transform.bijective for transform in d.transforms):
         raise ValueError(f"{d} merges discrete values, so their probabilities are not known.")
-    value = _untransformed(d, value)
+    value = ComposeTransform(d.transforms).inv(value)
     return value if _is_rescaled_count(unwrap(d.base_dist)) else value.round()
-
-
-def _untransformed(d: Any, value: Tensor) -> Tensor:
-    return core.ComposeTransform(d.transforms).inv(value)

@@ -16,12 +16,10 @@ _ROUNDING = 1e-9  # what may be left of the weight of an edge that never appears
 
 
 def ordering_graph(dependence: Dependence, ordering: Sequence[str]) -> nx.DiGraph:
-    graph = nx.DiGraph()
-    for node in ordering:
-        earlier = list(graph)
-        needed = dependence.connected(node, earlier, np.ones((1, len(earlier)), bool))[0]
-        graph.add_node(node)
-        graph.add_edges_from((parent, node) for parent in compress(earlier, needed))
+    graph = nx.empty_graph(ordering, nx.DiGraph)
+    for i, node in enumerate(ordering):
+        needed = dependence.connected(node, ordering[:i], np.ones((1, i), bool))[0]
+        graph.add_edges_from((parent, node) for parent in compress(ordering, needed))
     return graph
 
 

@@ -45,9 +45,7 @@ class Projection:
         return Projection(directed, confounded)
 
     def without(self, pairs: Iterable[tuple[str, str]]) -> Projection:
-        confounded = self.confounded.copy()
-        confounded.remove_edges_from(pairs)
-        return Projection(self.directed, confounded)
+        return Projection(self.directed, nx.restricted_view(self.confounded, [], pairs).copy())
 
     def parents(self, node: str) -> frozenset[str]:
         return frozenset(self.directed.pred[node])

@@ -1,6 +1,6 @@
 """Which variables tell something about a target, given others: by tests on a table."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from itertools import combinations, compress
 
@@ -70,12 +70,9 @@ class Tested:
                 )
         while members and not self._dependent(target, worst := max(members, key=evidence), members):
             members.remove(worst)
-        separators = list(_subsets(members))
+        count = len(members)
+        varied = count if count <= _FULL_SEARCH else _MAX_VARIED
+        sizes = [size for size in range(count + 1) if min(size, count - 1 - size) <= varied]
+        separators = [subset for size in sizes for subset in combinations(members, size)]
         adjacent = {m for m in members if all(self._dependent(target, m, s) for s in separators)}
         return adjacent, set(members) - adjacent
-
-
-def _subsets(members: Sequence[str]) -> Iterator[tuple[str, ...]]:
-    for size in range(len(members) + 1):
-        if len(members) <= _FULL_SEARCH or min(size, len(members) - 1 - size) <= _MAX_VARIED:
-            yield from combinations(members, size)

@@ -12,10 +12,9 @@ import torch
 from torch import Tensor
 
 from ppshap.graphs.acyclic import Parents, digraph, parents_in
-from ppshap.models.columns import Column
 from ppshap.models.distributions import from_score
 from ppshap.models.linear import LinearSEM
-from ppshap.models.mechanisms import STANDARD_NORMAL, Equation, Mechanism
+from ppshap.models.mechanisms import STANDARD_NORMAL, Columns, Equation, Mechanism
 from ppshap.models.structural import report
 
 
@@ -40,7 +39,7 @@ class ChainModel:
     """
 
     components: Sequence[Component]
-    columns: Mapping[str, Column]
+    columns: Columns
 
     @property
     def mechanisms(self) -> dict[str, Mechanism]:

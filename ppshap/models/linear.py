@@ -10,8 +10,7 @@ from torch import Tensor
 
 from ppshap.errors import check_edge, check_known, check_limit
 from ppshap.graphs.acyclic import causal_order
-from ppshap.models.columns import Column
-from ppshap.models.mechanisms import Equation, Mechanism
+from ppshap.models.mechanisms import Columns, Equation, Mechanism
 from ppshap.models.structural import StructuralModel
 
 MAX_NODES = 10_000  # in one question; a matrix of them takes 800 MB
@@ -91,11 +90,11 @@ class LinearSEM(StructuralModel):
 
 
 def assembled(
-    mechanisms: Mapping[str, Mechanism], columns: Mapping[str, Column], latent_fit: Any = None
+    mechanisms: Mapping[str, Mechanism], columns: Columns, fit: Any = None
 ) -> StructuralModel:
     """Return the model with these mechanisms; a `LinearSEM` if they are all equations."""
     linear = set(map(type, mechanisms.values())) == {Equation}
-    return (LinearSEM if linear else StructuralModel).of(mechanisms, columns, latent_fit)
+    return (LinearSEM if linear else StructuralModel).of(mechanisms, columns, fit)
 
 
 def stacked_matrices(models: Sequence[LinearSEM], nodes: Sequence[str]) -> tuple[Tensor, ...]:

@@ -17,6 +17,7 @@ from ppshap.models.columns import Column
 from ppshap.models.distributions import Numbered
 
 Values = Mapping[str, Tensor]
+Columns = Mapping[str, Column]
 Family = Callable[[Tensor], Distribution]  # of a function's outputs
 
 

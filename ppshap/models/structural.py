@@ -10,8 +10,7 @@ import pyro
 from torch import Tensor
 
 from ppshap.graphs.acyclic import causal_order, digraph
-from ppshap.models.columns import Column
-from ppshap.models.mechanisms import Mechanism
+from ppshap.models.mechanisms import Columns, Mechanism
 
 LATENT_FIT = "ppshap latent fit"  # marks the sites, so that they are known inside another program
 
@@ -27,13 +26,11 @@ class StructuralModel:
     """
 
     mechanisms: Mapping[str, Mechanism]
-    columns: Mapping[str, Column]
+    columns: Columns
     latent_fit: Any = None  # a `LatentFit`, which belongs to a later layer
 
     @classmethod
-    def of(
-        cls, mechanisms: Mapping[str, Mechanism], columns: Mapping[str, Column], fit: Any = None
-    ) -> Self:
+    def of(cls, mechanisms: Mapping[str, Mechanism], columns: Columns, fit: Any = None) -> Self:
         model = cls.__new__(cls)
         model.mechanisms, model.columns, model.latent_fit = mechanisms, columns, fit
         return model
@@ -77,7 +74,7 @@ def natural(node: str) -> str:
     return f"natural {node}"
 
 
-def report(mechanisms: Mapping[str, Mechanism], columns: Mapping[str, Column]) -> str:
+def report(mechanisms: Mapping[str, Mechanism], columns: Columns) -> str:
     rows = {}
     for node in filter(columns.__contains__, mechanisms):
         fitted = mechanisms.get(natural(node), mechanisms[node])
