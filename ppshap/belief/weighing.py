@@ -1,5 +1,6 @@
 """Holding candidate programs against a table."""
 
+from collections.abc import Callable
 from functools import partial
 
 import pandas as pd
@@ -10,7 +11,7 @@ from ppshap.belief.search import Effort
 from ppshap.distributions import families
 from ppshap.errors import SlowModelWarning, check_among, check_limit, check_unique, listing, warn
 from ppshap.models.candidates import Candidates, DrawnCandidates, for_each
-from ppshap.models.model import Candidate, Model
+from ppshap.models.model import Model
 from ppshap.programs.isolation import isolated
 from ppshap.programs.likelihood import Likelihood
 from ppshap.programs.simulator import Simulator
@@ -26,7 +27,9 @@ def weigh_programs(
         raise ValueError(f"These candidates are {prior.size:,} graphs. Pass the graphs themselves.")
     remedy = "If they were fitted, pass their graphs."
     check_limit("candidates", len(prior), "programs", MAX_PROGRAMS, remedy)
-    named = dict(zip(prior.names, prior.models, strict=True))
+    named = {k: m for k, m in zip(prior.names, prior.models, strict=True) if callable(m)}
+    if len(named) < len(prior):
+        raise TypeError("A Background has no likelihood to be weighed by.")
     with isolated(effort.seed):
         sites = for_each(named, lambda model: Model.of(model, {}, {}).simulator.statements)
         anywhere = {name: site for found in sites.values() for name, site in found.items()}
@@ -40,9 +43,7 @@ def weigh_programs(
         table = as_table(data, labels, {})
         spare = [str(label) for label in data if str(label) not in anywhere]
 
-        def likelihood(model: Candidate) -> Likelihood:
-            if not callable(model):
-                raise TypeError("A Background has no likelihood to be weighed by.")
+        def likelihood(model: Callable[[], object]) -> Likelihood:
             simulator = Simulator(model, dict.fromkeys(map(str, table.columns), "column"), {})
             simulator.hold(numbers(encoded(table, Model.of(model, {}, {}).columns)), table.index)
             result = Likelihood(simulator, [p for p in parameters if p in simulator.statements])

@@ -9,7 +9,7 @@ import torch
 from scipy import special, stats
 
 from models.generate import unbatchable
-from ppshap import Candidates, SlowModelWarning, explain, posterior
+from ppshap import Background, Candidates, SlowModelWarning, explain, posterior
 from tests.assertions import assert_within_error
 
 RNG = np.random.default_rng(0)
@@ -154,3 +154,8 @@ def whole():
 def test_bad_input_is_refused(table, models, options, message):
     with pytest.raises(ValueError, match=message):
         posterior(table, models, **options)
+
+
+def test_a_background_is_refused():
+    with pytest.raises(TypeError, match="Background has no likelihood"):
+        posterior(TABLE, Candidates([line(1.0), Background(TABLE)]))
