@@ -1,13 +1,13 @@
 """Which variables tell something about a target, given others: by tests on a table."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from itertools import combinations, compress
 
 import numpy as np
 import pandas as pd
 
-from ppshap.errors import check_limit
+from ppshap.errors import check_complete, check_limit, check_unique
 from ppshap.graphs.independence import MAX_LEVELS, Counts, Regression, is_discrete
 from ppshap.graphs.separation import Mask
 
@@ -24,6 +24,8 @@ class Tested:
     has_latents = False
 
     def __init__(self, table: pd.DataFrame, alpha: float) -> None:
+        check_unique(table.columns, "The table")
+        check_complete(table, "row")
         if not 0 < alpha < 1:
             raise ValueError(f"alpha must be between 0 and 1, not {alpha!r}.")
         if len(table) < _MIN_ROWS:
@@ -68,12 +70,9 @@ class Tested:
                 )
         while members and not self._dependent(target, worst := max(members, key=evidence), members):
             members.remove(worst)
-        separators = list(_subsets(members))
+        count = len(members)
+        varied = count if count <= _FULL_SEARCH else _MAX_VARIED
+        sizes = [size for size in range(count + 1) if min(size, count - 1 - size) <= varied]
+        separators = [subset for size in sizes for subset in combinations(members, size)]
         adjacent = {m for m in members if all(self._dependent(target, m, s) for s in separators)}
         return adjacent, set(members) - adjacent
-
-
-def _subsets(members: Sequence[str]) -> Iterator[tuple[str, ...]]:
-    for size in range(len(members) + 1):
-        if len(members) <= _FULL_SEARCH or min(size, len(members) - 1 - size) <= _MAX_VARIED:
-            yield from combinations(members, size)
