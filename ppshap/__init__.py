@@ -17,7 +17,15 @@ from ppshap.api.structure import (
 )
 from ppshap.belief.posterior import Posterior
 from ppshap.belief.programs import ProgramPosterior
-from ppshap.errors import ConvergenceError, NotIdentifiedError, SlowModelWarning, ToleranceWarning
+from ppshap.costly.external import external
+from ppshap.errors import (
+    ConvergenceError,
+    NotIdentifiedError,
+    RandomnessWarning,
+    RunError,
+    SlowModelWarning,
+    ToleranceWarning,
+)
 from ppshap.files.reading import read_graph
 from ppshap.graphs.chain import ChainGraph
 from ppshap.graphs.equivalence import EquivalenceClass
@@ -25,6 +33,7 @@ from ppshap.graphs.knowledge import Knowledge
 from ppshap.indices.blanket import MarkovBlanket
 from ppshap.indices.causal import ConsistentOrderings
 from ppshap.models.background import Background
+from ppshap.models.black_box import BlackBox
 from ppshap.models.candidates import Candidates, DrawnCandidates
 from ppshap.models.chain import ChainModel
 from ppshap.models.informed import Informed
@@ -36,6 +45,7 @@ from ppshap.results.sensitivity import Sensitivity
 __version__ = "0.1.0"
 __all__ = [
     "Background",
+    "BlackBox",
     "Candidates",
     "ChainGraph",
     "ChainModel",
@@ -51,6 +61,8 @@ __all__ = [
     "NotIdentifiedError",
     "Posterior",
     "ProgramPosterior",
+    "RandomnessWarning",
+    "RunError",
     "Sensitivity",
     "SlowModelWarning",
     "StructuralModel",
@@ -59,6 +71,7 @@ __all__ = [
     "consistent_orderings",
     "equivalence_class",
     "explain",
+    "external",
     "fit",
     "markov_blanket",
     "pearl_verma_graph",

@@ -25,7 +25,21 @@ class SlowModelWarning(UserWarning):
 
 
 class ToleranceWarning(UserWarning):
-    """Sampling reached ``max_samples`` before ``tolerance``."""
+    """Sampling reached ``max_samples`` or ``max_runs`` before ``tolerance``."""
+
+
+class RandomnessWarning(UserWarning):
+    """An external function reseeds itself, or is random other than through ``rng``."""
+
+
+class RunError(ValueError):
+    """An external function failed on ``inputs``, its arguments by name."""
+
+    inputs: dict[str, object]
+
+
+class OutOfRuns(ValueError):
+    """What was asked would take more runs than ``max_runs`` leaves."""
 
 
 class NotIdentifiedError(ValueError):

@@ -1,13 +1,14 @@
 """Running the estimators over blocks of rows, in bounded memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 import torch
 from torch import Tensor
 
+from ppshap.averaging.costly import emulate_all
 from ppshap.errors import ToleranceWarning, listing, warn
 from ppshap.estimators.budget import Budget
 from ppshap.estimators.enumeration import enumerate_all
@@ -59,12 +60,20 @@ def compute(
     per_row = len(model_weights) * (len(terms[0].summation.game.relevant) + 2) * outputs
     if not all(term.summation.is_exact for term in distinct):
         per_row = per_row * REPLICATES + len(distinct) * BUCKETS
+    summations = [term.summation for term in distinct]
+    emulated = emulate_all(
+        dict(zip(summations, term_weights.tolist(), strict=False)), index, budget
+    )
     blocks = []
     unconverged: dict[int, float] = {}  # each such row's error
     for rows in torch.arange(len(index)).split(max(1, _MEMORY // per_row)):
-        estimates, sampled = _estimates(distinct, term_weights, rows, outputs, budget)
+        estimates, sampled = _estimates(distinct, term_weights, rows, outputs, budget, emulated)
         fields = averaged_fields(Estimate.join([estimates[i] for i in which]), model_weights)
-        blocks.append(fields | {"num_samples": sampled.draws if sampled else 0 * rows})
+        draws = [
+            sampled.draws if sampled else 0 * rows,
+            *(x.draws[rows] for x in emulated.values()),
+        ]
+        blocks.append(fields | {"num_samples": torch.stack(draws).amax(0)})
         if sampled:
             failed = sampled.unconverged
             unconverged |= zip(rows[failed].tolist(), sampled.error[failed].tolist(), strict=True)
@@ -76,12 +85,19 @@ def compute(
 
 
 def _estimates(
-    terms: Sequence[Term], weights: Tensor, rows: Tensor, outputs: int, budget: Budget
+    terms: Sequence[Term],
+    weights: Tensor,
+    rows: Tensor,
+    outputs: int,
+    budget: Budget,
+    emulated: Mapping[Summation, Sampled],
 ) -> tuple[list[Estimate], Sampled | None]:
     exact = [term.summation for term in terms if term.summation.is_exact]
     known = dict(zip(exact, enumerate_all(exact, rows, budget.n_jobs), strict=True))
+    for summation, done in emulated.items():
+        known[summation] = Estimate(*(part[:, :, rows] for part in done.estimate.parts()))
     if len(known) == len(terms):
-        return list(known.values()), None
+        return [known[term.summation] for term in terms], None
     sources = [known.get(term.summation, term.summation) for term in terms]
     sampled = sample(sources, weights, rows, outputs, budget)
     estimates = sampled.estimate.split()

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ppshap.averaging.blocks import Term, compute
+from ppshap.averaging.costly import budget_beside_runs
 from ppshap.backends.backend import Evaluation, Problem
 from ppshap.backends.choice import evaluate
 from ppshap.backends.linear.intervened import evaluate_together
@@ -48,6 +49,7 @@ def explain_listed(request: Request, candidates: Candidates, budget: Budget) -> 
         target = next(iter(evaluations.values())).target
         shape = target.output_shape
         _check_same_shape(evaluations, target.name)
+        budget = budget_beside_runs(budget)
         _warn_if_slow(evaluations)
         # A stack of linear models is one evaluation, with an axis of models.
         summed = dict(islice(evaluations.items(), 1)) if stack else evaluations

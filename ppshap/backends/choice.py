@@ -1,6 +1,6 @@
 """The back ends, in order of preference."""
 
-from ppshap.backends import background, chain, looped, mechanisms
+from ppshap.backends import background, chain, external, looped, mechanisms
 from ppshap.backends.backend import Backend, Evaluation, Problem
 from ppshap.backends.discrete import network
 from ppshap.backends.linear import gaussian, intervened
@@ -15,6 +15,7 @@ BACKENDS: tuple[Backend, ...] = (
     network.evaluate,
     conditioned.evaluate,
     mechanisms.evaluate,
+    external.evaluate,
     replayed.evaluate,
     looped.evaluate,
 )

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ppshap.graphs.acyclic import parents_in
 from ppshap.models.background import Background
+from ppshap.models.black_box import BlackBox
 from ppshap.models.chain import ChainModel
 from ppshap.models.columns import Column
 from ppshap.models.informed import Informed
@@ -53,6 +54,8 @@ class Model:
                 raise ValueError("It already has the posterior_samples that posterior drew.")
             case Informed():
                 return cls.of(given.model, roles, given.posterior_samples)
+            case BlackBox():
+                return cls(given, draws, roles, given.columns)
             case ChainModel():
                 return cls(given, {}, roles, given.columns, given, given.as_linear(), given)
             # A subclass may run differently from what its mechanisms say, and so may draws.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, Protocol
@@ -22,6 +23,12 @@ from ppshap.tapes.precision import to_working_precision, working_precision
 
 NamedUniform = Callable[[Hashable, torch.Size], Tensor]
 Visitor = Callable[[Statement, Tensor], None]
+_unnamed = ContextVar[Callable[[], Tensor]]("unnamed noise")
+
+
+def unnamed_noise() -> Tensor:
+    """Return a uniform number that belongs to no site, ``(1,)``. Runs share it by its turn."""
+    return _unnamed.get(lambda: torch.rand(1, dtype=torch.float64))()
 
 
 class Uniforms(Protocol):
@@ -111,7 +118,9 @@ class Program:
         def held_value(name: str, value: Tensor) -> Tensor:
             return self.as_meant(name, passed_on(name, value))
 
-        with working_precision(self.dtype), recording or nullcontext(), on_cpu():
+        turns = count()
+        unnamed = _unnamed.set(lambda: uniform(("unnamed noise", next(turns)), torch.Size([1])))
+        with unnamed, working_precision(self.dtype), recording or nullcontext(), on_cpu():
             overruled = handlers.run(self.model, natural_value, held, held_value)
         for name in overruled.intersection(self.explained):
             raise ValueError(

@@ -53,7 +53,7 @@ class Workers[Shared]:
         for attempt in range(1, _ATTEMPTS + 1):
             calls = [joblib.delayed(self._job.run)(function, task) for task in tasks[done:]]
             try:
-                for result in _parallel(self._n_jobs)(calls):
+                for result in parallel(self._n_jobs, "generator")(calls):
                     done += 1
                     yield result
                 return
@@ -74,14 +74,14 @@ class Workers[Shared]:
         return _Job(buffer.getvalue(), self._probe, self._probe(self._shared))
 
 
-def _parallel(n_jobs: int | None) -> joblib.Parallel:
+def parallel(n_jobs: int | None, return_as: str) -> joblib.Parallel:
     """Return the chosen backend's workers, which yield results as they come if they can."""
     backend, _ = joblib.parallel.get_active_backend()
     if isinstance(backend, joblib.parallel.MultiprocessingBackend):
         # Its pool would import torch anew in each round, and wait forever for a dead worker.
-        return joblib.Parallel(joblib.effective_n_jobs(n_jobs), "loky", return_as="generator")
+        return joblib.Parallel(joblib.effective_n_jobs(n_jobs), "loky", return_as=return_as)
     streams = backend.supports_return_generator
-    return joblib.Parallel(n_jobs, return_as="generator" if streams else "list")
+    return joblib.Parallel(n_jobs, return_as=return_as if streams else "list")
 
 
 class _Pickler(cloudpickle.Pickler):

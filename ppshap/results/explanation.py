@@ -78,6 +78,7 @@ class Explanation(Result):
         members: The sites that each of ``feature_names`` stands for; several for a group.
         num_samples: The draws of noise that each row took; zero when exact.
         payoff, orderings, estimator: How the values were computed.
+        runs: How many runs of external functions the whole call made, less any kept from before.
     """
 
     values: Array
@@ -103,6 +104,7 @@ class Explanation(Result):
     payoff: str
     orderings: str
     estimator: str
+    runs: int = 0
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
@@ -234,6 +236,7 @@ class Explanation(Result):
             f"Explanation of {self.target!r}: {self.payoff} payoff, {self.orderings} orderings, "
             + (f"{models} models, " if models > 1 else "")
             + self.estimator
+            + (f", {self.runs:,} runs" if self.runs else "")
         )
         if len(self) == 1 and self.output_names is None:
             table = self.summary().droplevel("row").rename_axis(None)

@@ -90,9 +90,10 @@ class Recorder(TorchFunctionMode):
             yield
 
     @_unrecorded
-    def define(self, tensor: Tensor, op: str, *inputs: Slot) -> Slot:
+    def define(self, tensor: Tensor, op: str, *inputs: Slot, function: Any = None) -> Slot:
         """Declare what ``tensor`` is the result of. An "input" will differ between replays."""
-        self._memory.store(tensor, slot := self.tape.add(Step.giving(tensor, op, *inputs)))
+        step = replace(Step.giving(tensor, op, *inputs), function=function)
+        self._memory.store(tensor, slot := self.tape.add(step))
         return slot
 
     @_unrecorded

@@ -26,6 +26,7 @@ class Step:
             "view" picks from its flattened input, by ``offset`` and ``strides``;
             "assign" writes its second input over such a view of its first;
             "switch" is its second input where the first is true, and else its third;
+            "opaque" is a function outside torch, which takes batches as they are;
             "call" is any other function, and "item" is one of its several results.
         shape, dtype: Those of the result. A number, or a call's several results, have no dtype.
         function: What computes the step, if torch has no elementwise function named ``op``.

@@ -1,0 +1,1 @@
+"""Functions outside torch, whose runs are counted, kept and imitated."""
