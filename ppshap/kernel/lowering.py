@@ -24,7 +24,7 @@ from ppshap.tapes.tape import Slot, Step, Tape
 type Nodes = tuple[Node, ...]  # a value's elements, flattened
 type Rule = Callable[..., Nodes]  # of a graph, and the nodes of each input
 
-LARGEST = 64  # numbers in a value; torch is the quicker on longer ones
+_LARGEST = 16  # numbers in a value; torch is the quicker on longer ones
 _LARGEST_MATRIX = 256
 _LONG_SUM = 6  # terms; from here on a change to one is cheaper to carry through a balanced tree
 _EXACTLY_SCALED = 2.0**200  # beside this, a linear map's offset is rounded away
@@ -96,7 +96,7 @@ class Lowering:
             dtype = tape.steps[read].dtype
             if dtype not in (*_FLOATS, torch.bool, torch.int64) and read not in tape.constants:
                 return None
-            if tape.sizes[read] > LARGEST or (read in tape.constants and not _fits(tape, read)):
+            if tape.sizes[read] > _LARGEST or (read in tape.constants and not _fits(tape, read)):
                 return None
         if not tape.sizes[slot]:
             return None

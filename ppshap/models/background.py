@@ -53,7 +53,9 @@ def _joined(rows: pd.Series, reference: pd.Series) -> pd.Series:
                 f"{listing(rows.index[unseen])}, which is not a category of the background."
             )
         if len(categories[0]) == len(categories[-1]) and categories[0] != categories[-1]:
-            raise ValueError(f"rows and the background order {name!r}'s categories differently.")
+            raise ValueError(
+                f"rows and the background order the categories of {name!r} differently."
+            )
     elif not categories and (rows.dtype.kind in "biuf") != (reference.dtype.kind in "biuf"):
         raise TypeError(f"{name!r} is {dtypes[1]} in rows, but {dtypes[0]} in the background.")
     values = pd.concat([rows.astype(object), reference.astype(object)], ignore_index=True)

@@ -4,6 +4,7 @@ An event is one side of a threshold, or a combination of those. Its margin is po
 happens, and otherwise rises towards zero as it comes nearer, so that a search can climb it.
 """
 
+import math
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ _COUNTS = frozenset(["binomial_quantile", "negative_binomial_quantile", "poisson
 _S_CURVES = frozenset(["erf", "erfc", "sigmoid", "tanh"])
 _RAMPS = frozenset(["gelu", "silu", "softplus"])
 _THRESHOLDS = _COMPARISONS | _KINKS_AT_ZERO | _BOUNDS | _COUNTS | _S_CURVES | _RAMPS
+_ACTIVATIONS = _KINKS_AT_ZERO | _S_CURVES | _RAMPS
 _FLAT_BEYOND = 3.0  # where those curves have all but levelled off
 
 _AND = frozenset(["addcmul", "bitwise_and", "logical_and", "mul"])
@@ -32,12 +34,23 @@ _STAIRCASES = frozenset(["ceil", "floor", "floor_divide", "fmod", "remainder", "
 _STEEP = frozenset(["exp", "expm1", "logaddexp"])  # from which any curve can be built
 _EXTREMES = frozenset(["amax", "amin", "max", "min"])
 _SMOOTH = _REARRANGING | {"__matmul__", "cumsum", "dot", "linear", "matmul", "mean", "prod", "sum"}
+_LEAST_UNITS = 8
 _FAR = 10.0  # the margin of what no noise can change
 _TINY = 1e-300
 
 
 def has_thresholds(tape: Tape, slots: Collection[Slot]) -> bool:
-    return any(tape.steps[slot].name in _THRESHOLDS for slot in slots)
+    return any(_is_threshold(tape, tape.steps[slot]) for slot in slots)
+
+
+def _is_threshold(tape: Tape, step: Step) -> bool:
+    return step.name in _THRESHOLDS and not _is_hidden_layer(tape, step)
+
+
+def _is_hidden_layer(tape: Tape, step: Step) -> bool:
+    """A network's units bend at all depths, and none by itself is an event worth a search."""
+    is_wide = math.prod(step.shape) >= _LEAST_UNITS
+    return is_wide and step.op in _ACTIVATIONS and tape.steps[step.inputs[0]].name == "linear"
 
 
 def hides_thresholds(tape: Tape, slots: Collection[Slot]) -> bool:
@@ -47,6 +60,7 @@ def hides_thresholds(tape: Tape, slots: Collection[Slot]) -> bool:
         truncates = step.op == "cast" and _is_float(tape.steps[step.inputs[0]]) > _is_float(step)
         is_unknown = step.op == "call" and step.name not in _SMOOTH
         is_power = step.op == "pow" and tape.number(step.inputs[1]) not in (0.5, 2)
+        is_unknown = is_unknown or _is_hidden_layer(tape, step)
         return truncates or is_unknown or is_power or step.op in _STAIRCASES | _STEEP | _COUNTS
 
     return any(hides(tape.steps[slot]) for slot in slots)
@@ -84,9 +98,10 @@ class Margins:
         for slot in self._order:
             step = self._tape.steps[slot]
             follows = not self._nonzero.keys().isdisjoint(step.inputs)
-            if not (slot in values and step.dtype and (follows or step.name in _THRESHOLDS)):
+            is_threshold = _is_threshold(self._tape, step)
+            if not (slot in values and step.dtype and (follows or is_threshold)):
                 continue
-            rule = self._of_threshold if step.name in _THRESHOLDS else self._of_logic
+            rule = self._of_threshold if is_threshold else self._of_logic
             distance, events = rule(slot, step)
             if distance is not None:
                 self._nonzero[slot] = _signed(distance, values[slot] != 0)

@@ -1,11 +1,13 @@
 """Payoffs that are defined outside the package get right answers from several back ends."""
 
+import warnings
+
 import pyro
 import pyro.distributions as dist
 import pytest
 
 from models.generate import as_program, unbatchable
-from ppshap import LinearSEM, explain
+from ppshap import LinearSEM, ToleranceWarning, explain
 from ppshap.payoffs.payoff import Payoff, World
 from reference.definitions import linear_do_worth, over_orderings, shapley
 from tests.assertions import assert_values
@@ -52,7 +54,9 @@ def worth_in(absent):
 def test_a_new_payoff_equals_brute_force(name, back_end):
     world, absent = WORLDS[name]
     payoff = Payoff(name, lambda features: world)
-    e = explain(BACK_ENDS[back_end], ROW, target="y", payoff=payoff, tolerance=0.05)
+    # A player that the world cuts off would keep the slow path waiting for a difference.
+    with warnings.catch_warnings(action="ignore", category=ToleranceWarning):
+        e = explain(BACK_ENDS[back_end], ROW, target="y", payoff=payoff, max_samples=512)
     assert (e.estimator, e.payoff) == (back_end, name)
     assert_values(e, shapley(worth_in(absent), list(ROW)))
 

@@ -11,7 +11,7 @@ from ppshap.backends.backend import BATCH_NUMBERS, OVERHEAD, Evaluation, Problem
 from ppshap.backends.linear.regressions import Regressions
 from ppshap.distributions.gaussian import among_held, determined
 from ppshap.distributions.quantiles import normal_quantile
-from ppshap.games.game import Affine, Flippable, Game
+from ppshap.games.game import Affine, Flippable, Flips, Game
 from ppshap.games.players import Players
 from ppshap.graphs.acyclic import with_ancestors
 from ppshap.models.linear import LinearSEM
@@ -118,13 +118,13 @@ class GaussianFlips(GaussianOutcome, Flippable):
     ) -> Tensor:
         return self.exactly(coalitions, rows)
 
-    def flips(
-        self, coalitions: Tensor, players: list[int], rows: Tensor, noise: Noise, dtype: torch.dtype
+    def flipped(
+        self, flips: Flips, rows: Tensor, noise: Noise, dtype: torch.dtype
     ) -> Iterator[Tensor]:
-        worth, changes = self._regressions(coalitions[self.owners].T, rows)
+        worth, changes = self._regressions(flips.coalitions[self.owners].T, rows)
         yield (worth := (worth + self.means[-1]).T[..., None])
         features = {player: i for i, player in enumerate(self.owners.tolist())}
-        for player in players:
+        for player in flips.players:
             yield worth + changes[features[player]].T[..., None]
 
     def float32_suffices(self, coalitions: Tensor, rows: Tensor, noise: Noise) -> Tensor:
