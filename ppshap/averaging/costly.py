@@ -34,7 +34,7 @@ def emulate_all(
     """Explain the games that are `Costly`, for all rows at once, since they share their runs."""
     games = {x: x.game for x in weights if isinstance(x.game, Costly)}
     rows, limit = torch.arange(len(index)), budget.max_runs or math.inf
-    least = {x: least_runs(x, rows, budget.seed) if budget.max_runs else 0 for x in games}
+    least = {x: least_runs(x, game, rows, budget.seed) for x, game in games.items()}
     found: dict[Summation, Sampled] = {}
     for summation, game in games.items():
         waiting = [x for x in games if x not in found]
@@ -47,7 +47,7 @@ def emulate_all(
         total = sum(weights[x] for x in waiting)
         spare = (limit - needed) * (weights[summation] / total if total else 1)
         runs = least[summation] + spare if budget.max_runs else math.inf
-        found[summation] = emulate(summation, rows, budget, runs)
+        found[summation] = emulate(summation, game, rows, budget, runs)
     if found:
         _warn_if_unconverged([x for k, x in found.items() if weights[k]], index, budget)
     return found

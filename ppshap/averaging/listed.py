@@ -67,6 +67,7 @@ def explain_listed(request: Request, candidates: Candidates, budget: Budget) -> 
     explanation = Explanation(
         # A target that is one number has no axis of outputs.
         **{k: (v if shape or v.dim() == 1 else v[..., 0]).numpy() for k, v in fields.items()},
+        runs=0,  # only the whole call knows
         data=as_data(question.table, question.players),
         index=question.table.index,
         model_names=_model_names(evaluations),

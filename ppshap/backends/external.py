@@ -92,7 +92,7 @@ class _Taped(Simulated):
             replace(step, function=functions[slot]) if slot in functions else step
             for slot, step in enumerate(tape.steps)
         ]
-        game._checks, game._fills = [], fills
+        game._checks, game._fills, game.max_samples = [], fills, self.max_samples // 2
         game._use(replace(self._circuit, tape=replace(tape, steps=steps), checks=[]))
         return game
 
@@ -194,7 +194,7 @@ class _Real(_Taped, Costly):
 
 
 class _StandIn:
-    """An emulator as a step. It gives the results that are ``used``, and the others as they were."""
+    """An emulator as a step. Results that are not ``used`` are left as they once were."""
 
     def __init__(self, emulator: Emulator, used: Tensor, others: Tensor) -> None:
         self._emulator, self._used, self._others = emulator, used, others

@@ -65,7 +65,7 @@ class Account:
         has_drawn, known = self._history.identity.after_runs(self._function), self.ledger.habits
         if has_drawn and known and not known.is_unruly:
             problem = (
-                "drew from a generator of its own in some runs, but was taken for deterministic"
+                "was taken for deterministic, but later drew from a generator of its own"
             )
             warn(f"{self._about(problem, definition(self._function))} {USE_RNG}", RandomnessWarning)
 

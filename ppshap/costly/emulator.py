@@ -1,46 +1,17 @@
-"""A Gaussian process that imitates a function. Nothing relies on its being good."""
+"""Imitating a function from some of its runs. No answer relies on the imitation being good."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize
 
-_TUNING_RUNS, _TUNING_STEPS = 320, 30
-_LEAST_NOISE = 1e-11  # as a share of the process's variance; enough to keep the algebra sound
-_CHUNK = 2**15  # numbers, which stay in the processor's cache
+from ppshap.costly.process import Process, first_settings, tuned, with_mixtures
 
-
-class Emulator:
-    """Fitted to ``(runs, inputs)`` and ``(runs, results)``, whose columns share one kernel.
-
-    Args:
-        earlier: One fitted to fewer of the runs, whose settings are the place to start.
-
-    Attributes:
-        held_out: What it would predict for each run, had it not seen that run's inputs.
-    """
-
-    def __init__(self, x: np.ndarray, y: np.ndarray, earlier: Emulator | None = None) -> None:
-        _, first, inverse = np.unique(x, axis=0, return_index=True, return_inverse=True)
-        order = np.argsort(first)  # so that the first few are as evenly spread as the runs were
-        place = np.argsort(order)[inverse]
-        means = np.zeros((len(first), y.shape[1]))
-        np.add.at(means, place, y / np.bincount(place)[place, None])
-        self._inputs = _Scale(x := x[first[order]], _is_skewed(x))
-        z, positive = self._inputs(x), (y > 0).all(0)
-        self._bounds = _bounds(y)
-        fits = []
-        for logged in [positive & False, positive][: 1 + positive.any()]:
-            scale, tuned = _Scale(means, logged), earlier and earlier._tuned.get(logged.any())
-            start = tuned if tuned is not None else np.append(np.full(z.shape[1], -1.5), -7.0)
-            fits.append(fit := _Fit(z, scale, scale(means), _tuned(z, scale(means), start)))
-            fit.held_out = fit.held_out.clip(*self._bounds)
-        self._tuned = {bool(i): fit.settings for i, fit in enumerate(fits)}
-        spread = means.std(0) + (np.ptp(means, axis=0) == 0)
-        self._fit = min(fits, key=lambda fit: np.square((fit.held_out - means) / spread).sum())
-        self.held_out = self._fit.held_out[place]
-
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            return self._fit(np.nan_to_num(self._inputs(x)).clip(-1e6, 1e6)).clip(*self._bounds)
+_FEW_RUNS, _MANY_RUNS = 256, 512  # to tune on: without mixtures of the inputs, and with them
+_MOST_MIXED = 24  # inputs
+_WORTH_MIXING = 0.7  # the share of the misses that may be left, since more settings flatter a fit
+_NARROW = 20  # a ratio of extremes within which a logarithm does no harm, and makes products sums
+_FARTHEST = 1e3  # standard deviations
 
 
 class _Scale:
@@ -61,87 +32,83 @@ class _Scale:
         return np.exp(np.minimum(x, 700), out=x, where=self._logged)
 
 
-class _Fit:
-    """The posterior mean. ``settings`` are the logs of each input's weight, and of the noise."""
+class _Fit(NamedTuple):
+    """A process, the scale of its results, and its held-out misses as a share of their variance."""
 
-    def __init__(self, z: np.ndarray, scale: _Scale, y: np.ndarray, settings: np.ndarray) -> None:
-        self.settings, self._scale, self._weights = settings, scale, np.exp(settings[:-1])
-        self._points = z * self._weights
-        inverse, _, self._coefficients = _solved(
-            _kernel(self._points, self._points), settings[-1], y
-        )
-        self.held_out = scale.undone(y - self._coefficients / inverse.diagonal()[:, None])
-
-    def __call__(self, z: np.ndarray) -> np.ndarray:
-        left, right = _left(z * self._weights), _right(self._points)
-        step = max(1, _CHUNK // len(self._points))
-        parts = [
-            np.exp(k := left[i : i + step] @ right, out=k) @ self._coefficients
-            for i in range(0, len(z), step)
-        ]
-        return self._scale.undone(np.vstack(parts))
+    misses: float
+    process: Process
+    scale: _Scale
+    kind: tuple[bool, bool]  # whether results are logged, and whether inputs are mixed
 
 
-def _left(a: np.ndarray) -> np.ndarray:
-    return np.column_stack([a, -0.5 * np.square(a).sum(1), np.ones(len(a))])
+class Emulator:
+    """Fitted to ``(runs, inputs)`` and ``(runs, results)``.
+
+    Args:
+        earlier: One fitted to fewer of the runs, whose settings are the place to start.
+
+    Attributes:
+        held_out: What it would predict for each run, had it not seen that run's inputs.
+    """
+
+    def __init__(self, x: np.ndarray, y: np.ndarray, earlier: Emulator | None = None) -> None:
+        _, first, inverse = np.unique(x, axis=0, return_index=True, return_inverse=True)
+        order = np.argsort(first)  # so that the first few are as evenly spread as the runs were
+        place, x = np.argsort(order)[inverse], x[first[order]]
+        means = np.zeros((len(x), y.shape[1]))
+        np.add.at(means, place, y / np.bincount(place)[place, None])
+        self._inputs, self._bounds = _Scale(x, _suits_logarithm(x)), _bounds(y)
+        self._settings: dict[tuple[bool, bool], np.ndarray] = earlier._settings if earlier else {}
+        self._fit = self._best(self._inputs(x), means)
+        self.held_out = self._results(self._fit.scale, self._fit.process.held_out)[place]
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        z = np.nan_to_num(self._inputs(x)).clip(-_FARTHEST, _FARTHEST)
+        with np.errstate(all="ignore"):
+            return self._results(self._fit.scale, np.nan_to_num(self._fit.process(z)))
+
+    def _results(self, scale: _Scale, standardised: np.ndarray) -> np.ndarray:
+        return scale.undone(standardised).clip(*self._bounds)
+
+    def _best(self, z: np.ndarray, y: np.ndarray) -> _Fit:
+        """Try the results and their logarithms, and then mix the inputs for the better of those."""
+        spread, inputs = np.where(np.ptp(y, axis=0) > 0, y.std(0), 1.0), z.shape[1]
+
+        def fit(scale: _Scale, kind: tuple[bool, bool], start: np.ndarray) -> _Fit:
+            runs, steps = (_MANY_RUNS, 60) if kind[1] else (_FEW_RUNS, 25)
+            start = self._settings.get(kind, start)
+            self._settings[kind] = settings = tuned(z[:runs], scale(y)[:runs], start, steps)
+            process = Process(z, scale(y), settings)
+            misses = (self._results(scale, process.held_out) - y) / spread
+            return _Fit(np.square(misses).mean(), process, scale, kind)
+
+        fits = [fit(x, (logged, False), first_settings(inputs)) for logged, x in _scales(y)]
+        best = min(fits, key=lambda fit: fit.misses)
+        if 1 < inputs <= _MOST_MIXED and len(z) >= 2 * inputs**2:
+            start = with_mixtures(best.process.settings, inputs)
+            mixed = fit(best.scale, (best.kind[0], True), start)
+            return mixed if mixed.misses < _WORTH_MIXING * best.misses else best
+        return best
 
 
-def _right(b: np.ndarray) -> np.ndarray:
-    return np.vstack([b.T, np.ones(len(b)), -0.5 * np.square(b).sum(1)])
+def _scales(y: np.ndarray) -> Iterator[tuple[bool, _Scale]]:
+    positive = (y > 0).all(0)
+    yield False, _Scale(y, positive & False)
+    if positive.any():
+        yield True, _Scale(y, positive)
 
 
-def _kernel(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.exp(_left(a) @ _right(b))
-
-
-def _solved(
-    kernel: np.ndarray, noise: float, y: np.ndarray
-) -> tuple[np.ndarray, float, np.ndarray]:
-    """Return the covariance's inverse, its log determinant, and the former times ``y``."""
-    while True:
-        factor, failed = linalg.lapack.dpotrf(kernel + np.exp(noise) * np.eye(len(y)), lower=True)
-        if not failed:
-            break
-        noise += 2
-    lower, _ = linalg.lapack.dpotri(factor, lower=True)
-    solution = linalg.cho_solve((factor, True), y, check_finite=False)
-    return lower + np.tril(lower, -1).T, 2 * np.log(factor.diagonal()).sum(), solution
-
-
-def _tuned(z: np.ndarray, y: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """Maximise the marginal likelihood of the first runs."""
-    z, y = z[:_TUNING_RUNS], y[:_TUNING_RUNS, np.ptp(y[:_TUNING_RUNS], axis=0) > 0]
-
-    def loss(settings: np.ndarray) -> tuple[float, np.ndarray]:
-        points = z * np.exp(settings[:-1])
-        inverse, volume, solution = _solved(kernel := _kernel(points, points), settings[-1], y)
-        variances = (y * solution).mean(0)
-        pull = (solution / variances) @ solution.T / y.shape[1] - inverse
-        pairs = pull * kernel
-        by_input = 2 * (pairs.sum(1) @ np.square(points) - (points * (pairs @ points)).sum(0))
-        gradient = np.append(by_input, -np.exp(settings[-1]) * pull.trace()) / len(z)
-        return np.log(variances).mean() + volume / len(z), gradient
-
-    if not y.size:
-        return start
-    bounds = [(-9.0, 3.0)] * z.shape[1] + [(np.log(_LEAST_NOISE), 3.0)]
-    options = {"maxfun": _TUNING_STEPS, "ftol": 1e-4}
-    return optimize.minimize(loss, start, jac=True, bounds=bounds, options=options).x
-
-
-def _is_skewed(x: np.ndarray) -> np.ndarray:
-    """Return which columns are more nearly symmetric on a log scale."""
-
-    def skew(x: np.ndarray) -> np.ndarray:
-        z = _Scale(x, np.zeros(x.shape[1], bool))(x)
-        return abs((z**3).mean(0))
+def _suits_logarithm(x: np.ndarray) -> np.ndarray:
+    def skew(logged: np.ndarray) -> np.ndarray:
+        return abs((_Scale(x, logged)(x) ** 3).mean(0))
 
     positive = (x > 0).all(0)
-    return positive & (skew(np.log(np.where(positive, x, 1.0))) < skew(x))
+    return positive & ((x.max(0) < _NARROW * x.min(0)) | (skew(positive) < skew(positive & False)))
 
 
 def _bounds(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the limits of its results, which the rest of the model may rely on."""
     low, high = y.min(0), y.max(0)
     room = np.where((y == y.round()).all(0), 0.0, high - low)  # whole numbers may be positions
-    return np.where(low >= 0, np.maximum(low - room, low / 16), low - room), high + room
+    least = np.where(low >= 0, np.maximum(low - room, low / 16), low - room)
+    return least, high + room

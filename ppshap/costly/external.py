@@ -137,7 +137,8 @@ class Call:
 
     def unpaid(self, x: Tensor) -> set[tuple[Account, Key]]:
         """Return the runs that these inputs would add to the session's."""
-        assert (account := self.account)
+        account = self.account
+        assert account
         keys = keys_of(self.job.arguments.digest, x.double().flatten(0, 1).numpy())
         return {(account, key) for key in keys if key not in account.asked}
 

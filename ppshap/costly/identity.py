@@ -29,7 +29,7 @@ VALUE, GENERATOR = "value ", "generator "  # how the digests of these begin
 
 
 class Identity:
-    """Follows one function through time. What its own runs change, such as a counter, is no edit."""
+    """Follows one function through time. What its runs change, like a counter, is no edit."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._first = self._before = entries(function)

@@ -56,8 +56,8 @@ class Session:
             error = self.failure
         if error and self.runs:
             error.add_note("The runs that finished are kept, and the next call will reuse them.")
-        if error and error is self.failure:
-            raise error.with_traceback(None) from error.__cause__
+        if self.failure and error is self.failure:
+            raise self.failure.with_traceback(None) from self.failure.__cause__
 
     @property
     def left(self) -> float:

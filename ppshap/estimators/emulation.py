@@ -25,23 +25,23 @@ from ppshap.games.tails import refuse_if_heavy
 from ppshap.noise import REPLICATES, Noise, NoiseSequence
 
 LEAST_DRAWS = 8  # of the correction; with fewer, its error bar is a guess
-_FIRST_POINTS, _MOST_POINTS = 96, 1536  # to study; the fit's cost grows as their cube
+_FIRST_POINTS, _MOST_POINTS = 64, 1536  # to study; the fit's cost grows as their cube
 _POINTS_TO_JUDGE_TAILS = 512
+_GAINS = 4  # about the variance of a draw's gains, in squared misses
+_POOR, _PROGRESS = 0.02, 0.8  # a share of the variance missed, and of the misses after a doubling
 _ENOUGH_DIFFERENCES, _PATIENCE = 8, 1024  # draws that show one, and how many to wait for them
 _ROUGH = 0.05  # the tolerance of a first look at the imitation, which gives the values' scale
 _SHARE = 0.5  # the imitation's own sampling error, against the tolerance or the correction's
 
 
-def least_runs(summation: Summation, rows: Tensor, seed: int) -> int:
+def least_runs(summation: Summation, game: Costly, rows: Tensor, seed: int) -> int:
     """Return the fewest further runs that give an honest answer."""
-    assert isinstance(game := summation.game, Costly)
     noise = NoiseSequence(summation.noise_sizes, seed).block(0, LEAST_DRAWS)
     return game.runs_per_point + game.price(lambda game: _walks(summation, game, rows, noise))
 
 
-def emulate(summation: Summation, rows: Tensor, budget: Budget, runs: float) -> Sampled:
+def emulate(summation: Summation, game: Costly, rows: Tensor, budget: Budget, runs: float) -> Sampled:
     """Sample a `Costly` game until every row meets the tolerance, or ``runs`` more are spent."""
-    assert isinstance(game := summation.game, Costly)
     last, tolerance = game.spent + runs, budget.tolerance
     imitation = _study(summation, game, rows, budget, runs)
     imitated, outputs = Summation(imitation.game, summation.index), imitation.worths.shape[1]
@@ -51,7 +51,7 @@ def emulate(summation: Summation, rows: Tensor, budget: Budget, runs: float) -> 
         return sample([imitated], torch.ones(1).double(), rows, outputs, cheap).estimate
 
     rough = explain_imitation(_ROUGH, 512)
-    correction = _Correction(summation, imitation, rows, budget.seed)
+    correction = _Correction(summation, game, imitation, rows, budget.seed)
     most, goal = budget.max_samples or game.max_samples, math.sqrt(1 - _SHARE**2) * tolerance
     wanted = REPLICATES
     while correction.extend(min(wanted, most), last - game.spent):
@@ -64,7 +64,7 @@ def emulate(summation: Summation, rows: Tensor, budget: Budget, runs: float) -> 
     if correction.draws < LEAST_DRAWS:
         raise OutOfRuns("The runs gave out before their error could be measured. Raise max_runs.")
 
-    reached = float(correction.error(rough, wary=False).min())
+    reached = float(correction.error(rough, wary=False).median())
     estimate = correction.added_to(explain_imitation(_SHARE * max(tolerance, reached), None))
     scale = correction.scale(estimate)
     error = (norm(stderr(estimate.values[0], 0), 1) / scale).nan_to_num().amax(-1)
@@ -76,11 +76,15 @@ def emulate(summation: Summation, rows: Tensor, budget: Budget, runs: float) -> 
 def _study(
     summation: Summation, game: Costly, rows: Tensor, budget: Budget, runs: float
 ) -> Imitation:
-    """Study more points until that costs about as much as the correction is likely to."""
-    needed = least_runs(summation, rows, budget.seed) - game.runs_per_point
-    most = int(min(_MOST_POINTS, max(1, min(runs / 2, runs - needed) / game.runs_per_point)))
+    """Double the points studied, for as long as that is likely to repay itself in the correction."""
+    needed = least_runs(summation, game, rows, budget.seed) - game.runs_per_point
+    kept = max(needed, min(runs / 2, max(runs / 3, 2.5 * needed)))  # for the correction
+    affordable = (runs - kept) / game.runs_per_point if runs < math.inf else runs
+    most, before = int(min(_MOST_POINTS, max(1, affordable))), math.inf
     sizes = {"level": 1, "row": 1} | summation.noise_sizes
-    sequence, points = NoiseSequence(sizes, budget.seed + 1), max(_FIRST_POINTS, needed)
+    sequence, points = NoiseSequence(sizes, budget.seed + 1), _FIRST_POINTS
+    while points < needed / 2:
+        points *= 2
     while True:
         points = most if 1.4 * points > most else points
         noise = sequence.block(0, points)
@@ -90,19 +94,20 @@ def _study(
         coalitions = ranks.argsort(0).argsort(0) < levels.floor()
         chosen = rows[(noise.uniform("row", 1)[:, 0] * len(rows)).long()]
         imitation = game.imitation(coalitions, chosen, noise)
-        spread = imitation.worths.var(0, correction=0)
-        missed = (imitation.misses.square().mean(0) / spread).nan_to_num(0.0, 0.0).max()
-        draws = 4 * float(missed) / budget.tolerance**2
-        if points == most or 2 * points * game.runs_per_point > draws * needed / LEAST_DRAWS:
+        misses = (imitation.misses / imitation.worths.std(0, correction=0)).nan_to_num(0, 0, 0)
+        missed, typical = float(misses.square().mean(0).max()), float(misses.abs().mean())
+        likely = min(runs, _GAINS * missed / budget.tolerance**2 * needed / LEAST_DRAWS)
+        is_stuck = missed > _POOR and typical > _PROGRESS * before  # by noise, or by jumps
+        if points == most or points * game.runs_per_point > likely / (20 if is_stuck else 1.5):
             break
-        points *= 2
+        points, before = 2 * points, typical
     if points >= _POINTS_TO_JUDGE_TAILS and not game.bounded:
         refuse_if_heavy(imitation.worths, None)
     return imitation
 
 
 def _walks(summation: Summation, game: Game, rows: Tensor, noise: Noise) -> Tensor:
-    """Return each player's gains, then the base and the full worth, ``(draws, rows, *, outputs)``."""
+    """Return ``(draws, rows, players + 2, outputs)``: the gains, the base and the full worth."""
     ends = game.ends(rows, noise)
     gains = [gain for _, gain in by_player(Summation(game, summation.index), rows, noise, ends)]
     return torch.stack(
@@ -113,8 +118,7 @@ def _walks(summation: Summation, game: Game, rows: Tensor, noise: Noise) -> Tens
 class _Correction:
     """Draws of the game less its imitation, summed by replicate."""
 
-    def __init__(self, summation: Summation, imitation: Imitation, rows: Tensor, seed: int) -> None:
-        assert isinstance(game := summation.game, Costly)
+    def __init__(self, summation: Summation, game: Costly, imitation: Imitation, rows: Tensor, seed: int) -> None:
         self._summation, self._game, self._imitation, self._rows = summation, game, imitation, rows
         self._sequence, self.draws = NoiseSequence(summation.noise_sizes, seed), 0
         shape = len(rows), len(game.relevant) + 2, imitation.worths.shape[1]
