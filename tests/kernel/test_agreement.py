@@ -15,7 +15,7 @@ from models.epidemic import epidemic
 from models.generate import natural_row, random_program, random_question
 from models.workloads import Simulator, measured_loop
 from ppshap import explain
-from ppshap.backends.recorded.flips import Flipper
+from ppshap.backends.recorded.fused import FusedFlips
 from ppshap.kernel.plan import VectorPlan
 from ppshap.kernel.program import Program
 from tests.assertions import assert_values
@@ -39,7 +39,7 @@ def assert_same(monkeypatch):
         found, on_kernel = explain(model, rows, **options), list(calls)
         with monkeypatch.context() as patch:
             patch.setattr(VectorPlan, "_suits_kernel", lambda *_: False)
-            patch.setattr(Flipper, "fits_kernel", False)
+            patch.setattr(FusedFlips, "of", lambda *_: None)
             truth = explain(model, rows, **options)
         assert on_kernel or not truth.values.any()
         atol = (2e-5 if is_rough else 1e-10) * abs(truth.values).max()
@@ -68,7 +68,8 @@ def test_random_graphs_with_hidden_sites_groups_and_orderings(assert_same, seed)
 @pytest.mark.parametrize("seed", [seed for seed in range(36) if seed % 3])
 def test_random_programs_of_awkward_constructs(assert_same, seed):
     program, sites, _ = constructs.random_program(seed)
-    assert_same(program, {name: [0.5, 0.5] for name in sites[: 2 + seed % 4]})
+    rows = {name: [0.5, 0.5] for name in sites[: 2 + seed % 4]}
+    assert_same(lambda: pyro.deterministic("z", (program() / 9).tanh()), rows, target="z")
 
 
 MATRIX = torch.tensor([[0.5, -1.0, 0.0], [0.25, 1.5, 2.0], [-0.75, 0.0, 1.0]])
