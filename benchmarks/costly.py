@@ -46,7 +46,9 @@ def quantiles(function, u):
 
 def worths(function, row, background, seed, coalitions):
     """Return the mean over ``background`` for each of ``(coalitions, players)``."""
-    inputs = np.where(np.atleast_2d(coalitions).T[..., None], row[:, None, None], background.T[:, None])
+    inputs = np.where(
+        np.atleast_2d(coalitions).T[..., None], row[:, None, None], background.T[:, None]
+    )
     luck = [SameLuck(seed)] if "rng" in signature(function).parameters else []
     return function(*inputs, *luck).mean(1)
 
@@ -105,7 +107,9 @@ def peers(function, rows, seed):
         budget = RUNS // ROWS // (games * points)
         values = [
             [
-                library(kind, partial(worths, function, row, x, [seed, i]), players, budget, seed + i)
+                library(
+                    kind, partial(worths, function, row, x, [seed, i]), players, budget, seed + i
+                )
                 for i, x in enumerate(backgrounds)
             ]
             for row in rows
@@ -117,7 +121,9 @@ def peers(function, rows, seed):
 
 def ours(function, rows, seed):
     inputs = engineering.INPUTS[function]
-    model = ppshap.BlackBox(function, inputs, vectorized="rng" not in signature(function).parameters)
+    model = ppshap.BlackBox(
+        function, inputs, vectorized="rng" not in signature(function).parameters
+    )
     settings = {"max_runs": RUNS, "tolerance": 0.0005, "random_state": seed, "progress": False}
     return ppshap.explain(model, pd.DataFrame(rows, columns=[*inputs]), target="output", **settings)
 

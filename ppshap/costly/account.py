@@ -64,9 +64,7 @@ class Account:
         self.ledger.save()
         has_drawn, known = self._history.identity.after_runs(self._function), self.ledger.habits
         if has_drawn and known and not known.is_unruly:
-            problem = (
-                "was taken for deterministic, but later drew from a generator of its own"
-            )
+            problem = "was taken for deterministic, but later drew from a generator of its own"
             warn(f"{self._about(problem, definition(self._function))} {USE_RNG}", RandomnessWarning)
 
     def results(self, job: Job, inputs: np.ndarray) -> np.ndarray:

@@ -40,7 +40,9 @@ def least_runs(summation: Summation, game: Costly, rows: Tensor, seed: int) -> i
     return game.runs_per_point + game.price(lambda game: _walks(summation, game, rows, noise))
 
 
-def emulate(summation: Summation, game: Costly, rows: Tensor, budget: Budget, runs: float) -> Sampled:
+def emulate(
+    summation: Summation, game: Costly, rows: Tensor, budget: Budget, runs: float
+) -> Sampled:
     """Sample a `Costly` game until every row meets the tolerance, or ``runs`` more are spent."""
     last, tolerance = game.spent + runs, budget.tolerance
     imitation = _study(summation, game, rows, budget, runs)
@@ -118,7 +120,9 @@ def _walks(summation: Summation, game: Game, rows: Tensor, noise: Noise) -> Tens
 class _Correction:
     """Draws of the game less its imitation, summed by replicate."""
 
-    def __init__(self, summation: Summation, game: Costly, imitation: Imitation, rows: Tensor, seed: int) -> None:
+    def __init__(
+        self, summation: Summation, game: Costly, imitation: Imitation, rows: Tensor, seed: int
+    ) -> None:
         self._summation, self._game, self._imitation, self._rows = summation, game, imitation, rows
         self._sequence, self.draws = NoiseSequence(summation.noise_sizes, seed), 0
         shape = len(rows), len(game.relevant) + 2, imitation.worths.shape[1]
