@@ -38,10 +38,10 @@ def as_program(model):
 
 
 def unbatchable(model):
-    """Return the same model, with a Python branch in front."""
+    """Return the same model, with a loop of random length in front."""
 
     def branching():
-        if pyro.sample("coin", dist.Bernoulli(0.5)):
+        for _ in range(int(pyro.sample("coin", dist.Bernoulli(0.5)))):
             pass
         model()
 

@@ -20,8 +20,8 @@ from ppshap.costly.job import Job, Outcome, name_of
 from ppshap.costly.ledger import Key, Ledger, keys_of
 from ppshap.costly.packing import Layout, pack, parameters
 from ppshap.errors import wrong_type
-from ppshap.programs.opaque import as_one_step, unrecorded
 from ppshap.programs.program import unnamed_noise
+from ppshap.tapes.opaque import as_one_step, unrecorded
 
 _histories = WeakKeyDictionary[Callable[..., Any], History]()
 

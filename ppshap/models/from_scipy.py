@@ -12,7 +12,7 @@ from scipy import stats
 from torch import Tensor
 from torch.distributions import constraints
 
-from ppshap.programs.opaque import as_one_step
+from ppshap.tapes.opaque import as_one_step
 
 
 class FromSciPy(dist.TorchDistribution):

@@ -14,25 +14,25 @@ from ppshap.programs.trace import Reader, Trace
 from ppshap.tapes.executor import run_what_can
 from ppshap.tapes.tape import Slot
 
-# The share of features held in each trial. Every site is compared in every trial.
-_SHARES = torch.tensor([0.0, 0.5, 1.0])
-
 
 def disagreement(
-    simulator: Simulator, trace: Trace, read: Reader, outputs: Collection[str]
+    simulator: Simulator, trace: Trace, read: Reader, outputs: Collection[str], trials: int = 3
 ) -> Obstacle | None:
-    """Return why a batched replay cannot stand in for the model, or None if it can."""
+    """Return why a batched replay cannot stand in for the model, or None if it can.
+
+    The trials go from no feature held to all, and each compares every site that it reaches.
+    """
     sites = [trace.sites[name] for name in outputs]
     end = max(site.end for site in sites)
     wanted = [slot for s in sites for slot in (s.value, *s.readings.values())]
     if obstacle := trace.obstacle(wanted, end):
         return obstacle
 
-    trials, circuit = len(_SHARES), trace.circuit(wanted)
+    shares, circuit = torch.linspace(0, 1, trials), trace.circuit(wanted)
     noise = NoiseSequence({}, seed=1).block(0, trials)
     rows = torch.linspace(0, len(simulator.index) - 1, trials).long()
     posterior_draws = torch.linspace(0, max(simulator.draw_count - 1, 0), trials).long()
-    masks = torch.rand(len(circuit.switches), trials, generator=seeded_generator()) < _SHARES
+    masks = torch.rand(len(circuit.switches), trials, generator=seeded_generator()) < shares
     values = {**circuit.tape.constants, **circuit.noise_values(noise, range(end))}
     for name, slot in circuit.parameters.items():
         values[slot] = simulator.draws[name][None, posterior_draws]
@@ -43,7 +43,7 @@ def disagreement(
         reason = "uses an operation that torch.vmap cannot batch"
         return Obstacle(reason, trace.recorder.lines.get(failed[0]))
 
-    expected: dict[tuple[str, Slot], list[Tensor]] = {}
+    expected: dict[tuple[str, Slot], dict[int, Tensor]] = {}
     for trial, (mask, row) in enumerate(zip(masks.T.tolist(), rows.tolist(), strict=True)):
         found: dict[tuple[str, Slot], Tensor] = {}
         everything = simulator.at(row, circuit.switches)
@@ -52,9 +52,10 @@ def disagreement(
         simulator.run(noise, trial, visit, held, row, int(posterior_draws[trial]))
         for key in found:
             if key[1] in values:
-                expected.setdefault(key, []).append(found[key])
+                expected.setdefault(key, {})[trial] = found[key]
     for (name, slot), results in expected.items():
-        if not _agree(values[slot][0], results, trials):
+        replayed = values[slot][0].expand(trials, *values[slot].shape[2:])
+        if not _agree(replayed[list(results)], list(results.values())):
             reason = f"gives {name!r} another value when it is replayed in a batch"
             return Obstacle(reason, trace.sites[name].line)
     return None
@@ -75,8 +76,8 @@ def _collect(
             found[name, site.readings.get(key, -1)] = reading.detach().clone()
 
 
-def _agree(replayed: Tensor, results: list[Tensor], trials: int) -> bool:
-    if len(results) != trials or any(result.shape != replayed.shape[1:] for result in results):
+def _agree(replayed: Tensor, results: list[Tensor]) -> bool:
+    if any(result.shape != replayed.shape[1:] for result in results):
         return False
     expected, replayed = torch.stack(results).double(), replayed.double()
     # Plain runs keep a model's own float32 arithmetic, which the tape does in float64.

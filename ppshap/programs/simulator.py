@@ -1,8 +1,10 @@
 """A program made ready for one question: its names, evidence and rows checked."""
 
+import copy
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -17,6 +19,7 @@ from ppshap.programs.handlers import Statement
 from ppshap.programs.program import Program, Uniforms, Visitor
 from ppshap.programs.trace import Reader, Trace, read_nothing
 from ppshap.purity.footprint import Footprint
+from ppshap.rewriting.twin import Again, Twin
 
 _PILOT_DRAWS = 16
 
@@ -47,7 +50,7 @@ class Simulator:
         self.naturals: dict[str, Tensor] = {}
         self.held: dict[str, Tensor] = {}
         self.index = pd.Index([0])
-        self.footprint = Footprint((model, pyro.get_param_store()._params), self._pilot)
+        self.footprint = self._footprint(model)
         self.unseen = self.footprint.chance
         self._check_names()
         if draws or any(statement.observed for statement in self.statements.values()):
@@ -56,6 +59,24 @@ class Simulator:
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"footprint": None}  # workers only run the program
+
+    def twin(self) -> Simulator | None:
+        """Return the same with the model rewritten in plain torch, unless that fails."""
+        twin, model = copy.copy(self), Twin(self.program.model, self.explained)
+        twin.program, twin.footprint = replace(self.program, model=model), self.footprint
+        while True:
+            try:
+                twin.footprint = twin._footprint(self.program.model)
+                break
+            except Again:
+                continue
+            except Exception:
+                return None
+        # A slow step might read a sampled value from wherever the model has left one.
+        return None if model.slow and self.footprint.leftovers() else twin
+
+    def _footprint(self, model: object) -> Footprint:
+        return Footprint((model, pyro.get_param_store()._params), self._pilot)
 
     def _pilot(self, draw: int) -> None:
         self.statements, self.naturals = {}, {}

@@ -1,6 +1,7 @@
 """Recording a program, and deciding whether the record stands for every run."""
 
 from collections.abc import Collection
+from contextlib import suppress
 
 import networkx as nx
 import numpy as np
@@ -10,6 +11,8 @@ from ppshap.programs import cutoffs
 from ppshap.programs.agreement import disagreement
 from ppshap.programs.simulator import Simulator
 from ppshap.programs.trace import Reader, Trace, read_nothing
+
+_TWIN_TRIALS = 16  # a model that branches needs more runs to show its sides
 
 
 def checked_trace(
@@ -21,11 +24,25 @@ def checked_trace(
         read: Picks out what is wanted of each site.
         outputs: The sites that the tape must get right.
     """
+    trace, footprint = _recorded(simulator, read), simulator.footprint
+    obstacle = footprint.obstacle or disagreement(simulator, trace, read, outputs)
+    if obstacle and not footprint.obstacle and (twin := simulator.twin()):
+        with suppress(Exception):  # whatever stops the twin, the model itself still runs
+            other = _recorded(twin, read)
+            if not (
+                twin.footprint.obstacle
+                or disagreement(simulator, other, read, outputs, _TWIN_TRIALS)
+            ):
+                return other, None
+    return trace, obstacle
+
+
+def _recorded(simulator: Simulator, read: Reader) -> Trace:
     if _allow_for_float32(simulator, trace := simulator.record(read)):
         trace = simulator.record(read)
     for name in simulator.held:
         _check_result_is_used(trace, name)
-    return trace, simulator.footprint.obstacle or disagreement(simulator, trace, read, outputs)
+    return trace
 
 
 def traced_graph(simulator: Simulator) -> nx.DiGraph | None:

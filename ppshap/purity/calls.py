@@ -73,13 +73,13 @@ class WatchedRun:
     def _on_call(self, code: CodeType, offset: int, callee: object, first: object) -> None:
         if self.obstacle or not self._is_watched():
             return
-        if name := _unless_repeatable(callee):
+        if name := unless_repeatable(callee):
             unknown = f"calls {name}, which may give another result in every run"
             reason = RANDOM if package(name) in _ENTROPY else unknown
             self.obstacle = Obstacle(reason, Line.of(sys._getframe(1)))
 
 
-def _unless_repeatable(callee: object) -> str | None:
+def unless_repeatable(callee: object) -> str | None:
     """Return the name of what a call runs, unless it is known or will be watched in its turn."""
     while isinstance(callee, partial | MethodType):
         callee = callee.func if isinstance(callee, partial) else callee.__func__
@@ -87,7 +87,7 @@ def _unless_repeatable(callee: object) -> str | None:
         callee = callee.__wrapped__
     if not isinstance(callee, type) and isinstance(type(callee).__call__, FunctionType):
         callee = type(callee).__call__
-    module = _home(callee)
+    module = home(callee)
     if isinstance(callee, FunctionType | type) and is_users(module):
         return None
     name = getattr(callee, "__name__", type(callee).__name__)
@@ -97,7 +97,7 @@ def _unless_repeatable(callee: object) -> str | None:
     return f"{library}.{name}"
 
 
-def _home(callee: object) -> str:
+def home(callee: object) -> str:
     if module := getattr(callee, "__module__", None):
         return module
     owner = getattr(callee, "__objclass__", None) or getattr(callee, "__self__", callee)

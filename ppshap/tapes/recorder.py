@@ -137,6 +137,8 @@ class Recorder(TorchFunctionMode):
             slots |= {id(t): self._constant(t) for t in tensors if id(t) not in slots}
         with self._audit.call() as effects:
             result = func(*args, **kwargs)
+            if result is NotImplemented:  # Python now asks the other operand
+                return result
             if effects.random:
                 obstacle = Obstacle("draws random numbers that ppshap cannot share", users_line())
                 for tensor in tensors_in(result):

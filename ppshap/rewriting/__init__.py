@@ -1,0 +1,1 @@
+"""Rewriting ordinary Python, with its branches and NumPy calls, as a twin in plain torch."""
