@@ -133,8 +133,8 @@ def _warn_if_slow(evaluations: _Evaluations) -> None:
         subject = "The model" if None in slow else f"Candidate {listing(slow)}"
         warn(
             f"{subject} will run one draw at a time, which is right but thousands of times slower. "
-            f"{' '.join(dict.fromkeys(map(str, slow.values())))} For speed, compute with torch "
-            "operations (torch.where for `if`, torch.stack for torch.tensor([a, b])) and draw "
-            "only with pyro.sample.",
+            f"{' '.join(dict.fromkeys(map(str, slow.values())))} For speed, draw only with "
+            "pyro.sample, let each side of a branch only assign to local names, and move other "
+            "code into a function of numbers, wrapped in ppshap.external.",
             SlowModelWarning,
         )

@@ -4,9 +4,10 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from traceback import walk_stack
+from traceback import walk_stack, walk_tb
 from typing import Any
 
+import pyro
 import pyro.distributions as dist
 import torch
 from pyro.poutine import block
@@ -20,6 +21,7 @@ from torch import Tensor
 
 from ppshap.distributions import densities
 from ppshap.distributions.families import unwrap
+from ppshap.obstacles import Line
 
 type Message = dict[str, Any]
 _ORIGINAL = "ppshap: distribution before reparam"
@@ -90,8 +92,18 @@ def run(
         passed_on: Maps a held site's name and value to what the model goes on with.
     """
     source = _NaturalValues(natural_value)
-    with source, _Do(held, source, passed_on):
-        model()
+    try:
+        with source, _Do(held, source, passed_on):
+            model()
+    except AttributeError as error:
+        *callers, (frame, _) = walk_tb(error.__traceback__)
+        if frame.f_code is not pyro.deterministic.__code__:
+            raise
+        caller, number = callers[-1]
+        raise TypeError(
+            f"pyro.deterministic needs a tensor, but gets a {type(error.obj).__name__}. Pass "
+            f"torch.as_tensor(value). See {Line(caller.f_code.co_filename, number)}."
+        ) from None
     # ChiRho's `do`, for one, replaces a value after it has been sampled.
     replaced = (name for name, (msg, x) in source.answers.items() if msg["value"] is not x)
     return source.overruled.union(replaced)

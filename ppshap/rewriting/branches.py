@@ -5,8 +5,10 @@ That equals one side only if a side changes nothing but local names, so all else
 
 import operator
 import sys
-from collections.abc import Callable, Collection, Iterator, MutableMapping
+import weakref
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ from ppshap.rewriting.aliases import Aliases
 from ppshap.rewriting.merging import merged
 from ppshap.rewriting.numbers import NoTwin, Number, as_tensor, bare, is_sampled, leaves
 
-type _Scope = MutableMapping[str, Any]
+type _Turn = tuple[bool | None, dict[str, Any]]
 _DEEPEST = 32  # branches within branches, as in a recursion that no tensor can end
 _OPERATORS = {"Div": "truediv", "Mult": "mul", "BitAnd": "and", "BitOr": "or", "BitXor": "xor"}
 
@@ -33,24 +35,28 @@ class Branches:
     def start(self) -> None:
         self.conditions: list[Tensor] = []
         self.aliases, self._snapshots = Aliases(), list[dict[str, Any]]()
+        self._released: list[weakref.ref[Tensor]] = []
 
-    def sides(self, test: object, *names: str) -> Iterator[bool]:
-        """Return the sides of an ``if`` to take, which assign to these names."""
+    def sides(self, test: object, *names: str) -> Iterator[_Turn]:
+        """Yield each side of an ``if`` to take, after giving some of its names these values."""
         if not is_sampled(test):
-            return iter([bool(test)])
+            return iter([(bool(test), {})])
         return self._both_sides(_truth(test), sys._getframe(1).f_locals, names)
 
     def _both_sides(
-        self, condition: Tensor, scope: _Scope, names: Collection[str]
-    ) -> Iterator[bool]:
+        self, condition: Tensor, scope: Mapping[str, Any], names: Collection[str]
+    ) -> Iterator[_Turn]:
         for side in (True, False):
             self._snapshots.append({name: scope[name] for name in names if name in scope})
-            if not side:
-                scope.update(self._snapshots.pop(-2))
             with self._where(condition if side else ~condition):
-                yield side
-        for name, first in self._snapshots.pop().items():
-            scope[name] = merged(condition, first, scope[name], self.aliases)
+                yield side, {} if side else self._snapshots.pop(-2)
+        yield (
+            None,
+            {
+                k: merged(condition, x, scope[k], self.aliases)
+                for k, x in self._snapshots.pop().items()
+            },
+        )
 
     def either(
         self, test: object, first: Callable[[], object], second: Callable[[], object]
@@ -90,26 +96,27 @@ class Branches:
         tensors = [x for x in leaves(container) if isinstance(x, Tensor)]
         return self.aliases.joined(item, *tensors) if tensors else Number(item)
 
-    def updated(self, name: str, kind: str, other: object) -> object:
-        """Return the result of such as ``name += other``."""
-        scope = sys._getframe(1).f_locals
+    def released(self, name: str, value: object) -> object:
+        """Return a copy for a variable that is about to change, if the twin needs it as it is."""
+        if not (isinstance(value, Tensor) and (self.conditions or value in self.aliases)):
+            return value
+        self._released, copy = self.aliases.of(value), value.clone()
+        for snapshot in self._snapshots:
+            if snapshot.get(name) is value:
+                snapshot[name] = copy
+        return copy
+
+    def updater(self, old: object, kind: str) -> Callable[[object], object]:
+        """Return such as ``old += ...``. A copy may serve only if nothing else had the tensor."""
         update = getattr(operator, f"__i{_OPERATORS.get(kind, kind.lower())}__")
-        if not isinstance(scope[name], Tensor):
-            if isinstance(scope[name], Number) and scope[name].tensor.dim():
-                raise NoTwin
-            if not isinstance(scope[name], Number | np.generic | int | float | str | tuple):
-                self.effect()
-            return update(scope[name], other)
-        if not (self.conditions or scope[name] in self.aliases):
-            return update(scope[name], bare(other))
-        # If nothing else refers to the tensor, a copy can take its place unnoticed.
-        others, copy = self.aliases.of(scope[name]), scope[name].clone()
-        for names in (*self._snapshots, scope):
-            if names.get(name) is scope[name]:
-                names[name] = copy
-        if any(reference() is not None for reference in others):
+        others, self._released = self._released, []
+        if any(x() is not None for x in others) or (isinstance(old, Number) and old.tensor.dim()):
             raise NoTwin
-        return update(copy.clone(), bare(other))
+        if isinstance(old, Tensor):
+            return lambda other: update(old.clone() if others else old, bare(other))
+        if not isinstance(old, Number | np.generic | int | float | str | tuple):
+            self.effect()
+        return partial(update, old)
 
     @contextmanager
     def _where(self, condition: Tensor) -> Iterator[None]:

@@ -7,7 +7,7 @@ from typing import Any
 
 RUNTIME = "<ppshap's runtime>"  # a constant, which is swapped for the runtime in the compiled code
 ADDED = "_ppshap_"  # begins every name that is added
-_RESULT = f"{ADDED}result"
+_RESULT, _SIDE, _VALUES = (ADDED + name for name in ("result", "side", "values"))
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _JUMPS = (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom, ast.Await)
 _HARMLESS = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.If, ast.For, ast.While)
@@ -122,20 +122,18 @@ class _Rewriter(ast.NodeTransformer):
     def visit_If(self, node: ast.If) -> ast.AST:
         if _has(_JUMPS, *node.body, *node.orelse):
             return self.visit_While(node)
-        stored = (
-            x
-            for x in _within(*node.body, *node.orelse)
-            if isinstance(x, ast.Name | ast.FunctionDef)
-        )
-        names = {
-            x.name if isinstance(x, ast.FunctionDef) else x.id
-            for x in stored
-            if not isinstance(getattr(x, "ctx", None), ast.Load)
-        }
+        names = sorted(set(filter(None, map(_bound_name, _within(*node.body, *node.orelse)))))
         self.generic_visit(node)
-        sides = _runtime("sides", node.test, node.test, *map(ast.Constant, sorted(names)))
-        node.test = ast.Name(f"{ADDED}side")
-        return ast.copy_location(ast.For(ast.Name(node.test.id, ast.Store()), sides, [node]), node)
+        # The values are assigned here, since a frame would keep alive any that were overwritten.
+        restoring = "".join(f"\n if {x!r} in {_VALUES}: {x} = {_VALUES}.pop({x!r})" for x in names)
+        taking = f"\n if {_SIDE}: pass\n elif {_SIDE} is False: pass"
+        loop: Any = ast.parse(f"for {_SIDE}, {_VALUES} in _:{restoring}{taking}").body[0]
+        for x in ast.walk(loop):
+            ast.copy_location(x, node.test)
+        loop.iter = _runtime("sides", node.test, node.test, *map(ast.Constant, names))
+        loop.body[-1].body = node.body
+        loop.body[-1].orelse[0].body += node.orelse
+        return loop
 
     def visit_While(self, node: ast.While | ast.If | ast.Assert | ast.IfExp) -> ast.AST:
         self.generic_visit(node)
@@ -187,9 +185,17 @@ class _Rewriter(ast.NodeTransformer):
         is_item = isinstance(node.ctx, ast.Load) and not _has((ast.Slice, ast.Starred), node.slice)
         return _runtime("item", node, node.value, node.slice) if is_item else node
 
-    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST | list[ast.stmt]:
         self.generic_visit(node)
         if not isinstance(node.target, ast.Name) or (name := node.target.id) in self._outer_names:
             return node
-        operator = ast.Constant(type(node.op).__name__)
-        return _assign(name, _runtime("updated", node, ast.Constant(name), operator, node.value))
+        released = _runtime("released", node, ast.Constant(name), ast.Name(name))
+        updater = _runtime("updater", node, ast.Name(name), ast.Constant(type(node.op).__name__))
+        updated = ast.copy_location(ast.Call(updater, [node.value]), node)
+        return [_assign(name, released), _assign(name, updated)]
+
+
+def _bound_name(node: ast.AST) -> str | None:
+    if isinstance(node, ast.Name):
+        return None if isinstance(node.ctx, ast.Load) else node.id
+    return node.name if isinstance(node, ast.FunctionDef) else None

@@ -60,13 +60,25 @@ class Predictor(Target):
     def on_rows(self, table: pd.DataFrame, model: Model) -> Self:
         bound = copy.copy(self)
         bound._table, bound._labels, bound.sites = table, list(table), list(map(str, table))
-        first = self.adapter(table.reset_index(drop=True).copy())
+        first = self._first_predictions(table)
         bound.output_shape = tuple(first.shape[1:]) if first[0].numel() > 1 else ()
         bound.output_names, bound._predictions = self.adapter.classes, first.reshape(len(table), -1)
         bound.checked(bound._predictions[:, None], table.index, torch.arange(len(table)))
         for column in model.columns.values():
             bound._check_takes_fractions(column)
         return bound
+
+    def _first_predictions(self, table: pd.DataFrame) -> Tensor:
+        try:
+            return self.adapter(table.reset_index(drop=True).copy())
+        except (AttributeError, KeyError) as error:
+            if isinstance(error, AttributeError) and not isinstance(error.obj, pd.DataFrame):
+                raise
+            raise ValueError(
+                f"{self.name} asks for what it does not get ({error}). It gets only the features, "
+                f"{listing(table)}. To read another site too, end the model with "
+                'pyro.deterministic("outcome", ...) and pass target="outcome".'
+            ) from error
 
     def on_model(self, model: Model, simulated: bool) -> Self:
         """Discrete features get the dtypes of the model's table, or else of the rows."""

@@ -349,3 +349,22 @@ def test_an_edited_file_is_not_taken_for_the_running_code(tmp_path):
     exec(compile(text, path, "exec"), scope)
     both = batched_and_slow(around(lambda a, b: scope["step"](a, b + 2)), {"a": 0.7})
     assert not both or torch.allclose(*both)
+
+
+def test_a_float_for_a_deterministic_site_says_what_to_write():
+    def model():
+        pyro.deterministic("y", math.exp(pyro.sample("a", N(0.0, 1.0))))
+
+    with pytest.raises(TypeError, match=r"gets a float. Pass torch.as_tensor.*math.exp"):
+        explain(model, {"a": 1.0}, target="y")
+
+    def mended():
+        pyro.deterministic("y", torch.as_tensor(math.exp(pyro.sample("a", N(0.0, 1.0)))))
+
+    assert_values(explain(mended, {"a": 1.0}, target="y"), math.e - math.exp(0.5))
+
+
+@pytest.mark.parametrize("target", [lambda x: x.a + x.b, lambda x: x["b"]])
+def test_so_does_a_target_that_reads_a_site_which_is_no_feature(target):
+    with pytest.raises(ValueError, match=r"'b'.*only the features, 'a'.*pyro.deterministic"):
+        explain(around(max), {"a": 1.0}, target=target)
