@@ -94,7 +94,7 @@ class Margins:
     def __call__(self, values: Values, lead: tuple[int, int]) -> Tensor:
         """Return ``(rows, draws, events)``."""
         self._values, self._nonzero, self.slots = values, {}, []
-        parts = [torch.zeros(*lead, 0)]
+        parts = [torch.zeros(0, *lead)]
         for slot in self._order:
             step = self._tape.steps[slot]
             follows = not self._nonzero.keys().isdisjoint(step.inputs)
@@ -106,9 +106,9 @@ class Margins:
             if distance is not None:
                 self._nonzero[slot] = _signed(distance, values[slot] != 0)
             for event in events:
-                parts.append(event.reshape(*event.shape[:2], -1).expand(*lead, -1))
-                self.slots += [slot] * parts[-1].shape[2]
-        return torch.cat(parts, 2).nan_to_num_(-torch.inf)
+                parts.append(event.reshape(*event.shape[:2], -1).expand(*lead, -1).permute(2, 0, 1))
+                self.slots += [slot] * len(parts[-1])
+        return torch.cat(parts).nan_to_num_(-torch.inf).permute(1, 2, 0)
 
     def _of_threshold(self, slot: Slot, step: Step) -> _Finding:
         x, *others = (self._values[read] for read in step.inputs)
@@ -146,20 +146,20 @@ class Margins:
             moved = {read: self._margin(read) for read in inputs}
             run_what_can(self._tape, [slot], moved)
             return _Finding(moved.get(slot))
-        if name == "where":
+        if name == "where" and any(x in known or self._tape.number(x) == 0 for x in inputs[1:]):
             chosen, first, second = map(self._margin, inputs)
-            cases = [_all(_side_by_side(pair)) for pair in ([chosen, first], [-chosen, second])]
-            return _either_side(-_all(-_side_by_side(cases)), self._values[slot] != 0)
+            neither = _both(-_both(chosen, first), -_both(-chosen, second))
+            return _either_side(neither, self._values[slot] != 0)
         if name in _ALL | _ANY:
             return self._of_reduction(slot, step)
         margins = [known[read] for read in inputs[name == "addcmul" :] if read in known]
         if name == "addcmul" and len(margins) == 2:  # the event is its product's
-            return _Finding(events=(_all(_side_by_side(margins)),))
+            return _Finding(events=(_both(*margins),))
         if name in _AND - {"addcmul"} and len(margins) == 1:
             return _Finding(margins[0])
         if name in _AND | _OR and len(margins) == 2:
-            sign = 1 if name in _AND else -1
-            return _either_side(_all(sign * _side_by_side(margins)), self._values[slot] != 0)
+            pair = margins if name in _AND else [-margin for margin in margins]
+            return _either_side(_both(*pair), self._values[slot] != 0)
         return _Finding()
 
     def _of_reduction(self, slot: Slot, step: Step) -> _Finding:
@@ -192,8 +192,7 @@ def _gap(a: Tensor | float, b: Tensor | float) -> Tensor:
 
 
 def _signed(distance: Tensor, happens: Tensor) -> Tensor:
-    size = distance.abs() + _TINY
-    return torch.where(happens.bool(), size, -size)
+    return distance.abs().add_(_TINY) * (2 * happens.bool().to(distance) - 1)
 
 
 def _either_side(distance: Tensor, happens: Tensor) -> _Finding:
@@ -201,8 +200,9 @@ def _either_side(distance: Tensor, happens: Tensor) -> _Finding:
     return _Finding(distance, (margin, -margin))
 
 
-def _side_by_side(margins: list[Tensor]) -> Tensor:
-    return torch.stack(torch.broadcast_tensors(*margins), -1)
+def _both(a: Tensor, b: Tensor) -> Tensor:
+    """Return what `_all` would of two."""
+    return torch.minimum(a, b) + torch.maximum(a, b).clamp_(max=0)
 
 
 def _all(margins: Tensor) -> Tensor:

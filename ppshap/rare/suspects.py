@@ -140,10 +140,12 @@ class _Scout:
     def _follow_cascades(self, sought: Tensor, found: list[tuple[int, int, Found]]) -> None:
         """Seek each event again from the last that leads to it, which may have to happen first."""
         tape, slots, left = self._circuit.tape, self._margins.slots, _MOST_CASCADES
+        uniforms = {slot for slot, _ in self._circuit.noise.values()}
         for event, setting in sought.T.nonzero().tolist():
-            if tape.steps[slots[event]].op != "lt" or not left:  # as a chance is drawn
+            step = tape.steps[slots[event]]
+            if not (left and step.op == "lt" and step.inputs[0] in uniforms):  # a chance is drawn
                 continue
-            before = tape.upstream(tape.steps[slots[event]].inputs)
+            before = tape.upstream(step.inputs)
             causes = {e: x.gaussian for at, e, x in found if at == setting and slots[e] in before}
             if causes:
                 settings, events = torch.tensor([[setting], [event]])
@@ -204,7 +206,8 @@ class _Scout:
         """Map ``(settings, draws, dimensions)`` to margins. One line of scores serves for all."""
         size = len(rows) * sum(self._circuit.tape.sizes[slot] for slot in self._needed)
         parts = z.split(max(16, _MEMORY // size), 1)
-        return torch.cat([self._replay_part(part, rows, holding[:, None]) for part in parts], 1)
+        margins = [self._replay_part(part, rows, holding[:, None]) for part in parts]
+        return margins[0] if len(parts) == 1 else torch.cat(margins, 1)
 
     def _replay_part(self, z: Tensor, rows: Tensor, holding: Tensor) -> Tensor:
         circuit, simulator, draws = self._circuit, self._simulator, z.shape[1]
