@@ -1,5 +1,7 @@
 """The marginal payoff, and functions as targets under every payoff."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pyro
@@ -135,9 +137,14 @@ PRODUCT_WORTH = {  # E[ab], at a = 2 and b = 3
 
 
 @pytest.mark.filterwarnings("ignore::ppshap.SlowModelWarning")
-@pytest.mark.parametrize("payoff", PRODUCT_WORTH)
 @pytest.mark.parametrize(
-    "wrap", [lambda model: model, as_program, unbatchable, lambda m: Candidates([m, as_program(m)])]
+    ("wrap", "payoff"),
+    [
+        *product(
+            [lambda m: m, as_program, lambda m: Candidates([m, as_program(m)])], PRODUCT_WORTH
+        ),
+        *product([unbatchable], ["interventional", "marginal"]),
+    ],
 )
 def test_a_function_under_each_payoff(wrap, payoff):
     tolerance = 0.2 if wrap is unbatchable else 0.01
@@ -145,6 +152,14 @@ def test_a_function_under_each_payoff(wrap, payoff):
     e = explain(wrap(PAIR), {"a": 2, "b": 3}, **options)
     assert_values(e, shapley(lambda s: PRODUCT_WORTH[payoff]["".join(sorted(s))], "ab"))
     assert e.full_values == 6 and e.full_stderr == 0
+
+
+@pytest.mark.filterwarnings("ignore::ppshap.SlowModelWarning")
+def test_a_function_is_conditioned_on_one_draw_at_a_time():
+    """The link is weak, since a row far out would take many runs to infer."""
+    model = unbatchable(LinearSEM({("a", "b"): 1.0}, {"a": 1.0, "b": 3.0}))
+    options = {"target": lambda x: x.a.clip(-9, 9), "payoff": "observational", "tolerance": 0.2}
+    assert_values(explain(model, {"a": 1.0, "b": 2.0}, **options), [0.9, 0.1])
 
 
 def test_a_module_gets_its_columns_in_the_order_of_features():
