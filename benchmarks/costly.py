@@ -68,7 +68,7 @@ def truth(function, rows, seed):
     return np.array([np.concatenate([*map(game, parts)]) @ weights for game in games])
 
 
-def by_shap(kind, game, players, budget, seed):
+def by_shap(kind, players, budget, game, seed):
     import shap
 
     absent, present = np.zeros((1, players)), np.ones((1, players))
@@ -80,7 +80,7 @@ def by_shap(kind, game, players, budget, seed):
     return explainer.shap_values(present, nsamples=budget - 2, l1_reg=False, silent=True)[0]
 
 
-def by_shapiq(kind, game, players, budget, seed):
+def by_shapiq(kind, players, budget, game, seed):
     import shapiq
 
     pairing = {} if kind == "PermutationSamplingSV" else {"pairing_trick": True}
@@ -89,32 +89,35 @@ def by_shapiq(kind, game, players, budget, seed):
 
 
 def setups(players):
-    """Yield a library, an estimator, how many games to average, and the points in each."""
+    """Yield a library, an estimator, a design, how many games to average, and their points."""
     per_row, walk = RUNS // ROWS, 2 * players + 2
-    estimators = [(by_shap, "kernel"), (by_shapiq, "KernelSHAP"), (by_shapiq, "SVARM")]
+    estimators = [(by_shap, "kernel"), (by_shapiq, "KernelSHAP")]
     for points in {8, max(1, per_row // 2**players), per_row // (2 * walk), per_row // walk}:
-        yield from ((*estimator, 1, points) for estimator in estimators)
-    # A new ordering for every point is not how either library is used, but can be the best.
-    yield by_shap, "permutation", per_row // walk, 1
-    yield by_shapiq, "PermutationSamplingSV", per_row // (players + 1), 1
+        yield from ((*estimator, "hypercube", 1, points) for estimator in estimators)
+    # A new ordering for every point is not how either library is used, but is often the best.
+    for design in ("hypercube", "random"):
+        yield by_shap, "permutation", design, per_row // walk, 1
+        yield by_shapiq, "PermutationSamplingSV", design, per_row // (players + 1), 1
+        yield by_shap, "kernel", design, 1, per_row // (walk - 2)
 
 
 def peers(function, rows, seed):
     players, found = rows.shape[1], {}
-    for library, kind, games, points in setups(players):
-        u = qmc.LatinHypercube(players, scramble=False, optimization="random-cd", rng=seed)
-        backgrounds = np.split(quantiles(function, u.random(games * points)), games)
-        budget = RUNS // ROWS // (games * points)
+    for library, kind, design, games, points in setups(players):
+        u = np.random.default_rng([seed, 1]).random((games * points, players))
+        if design == "hypercube":
+            cube = qmc.LatinHypercube(players, scramble=False, optimization="random-cd", rng=seed)
+            u = cube.random(games * points)
+        backgrounds = list(enumerate(np.split(quantiles(function, u), games)))
+        estimate = partial(library, kind, players, RUNS // ROWS // (games * points))
         values = [
             [
-                library(
-                    kind, partial(worths, function, row, x, [seed, i]), players, budget, seed + i
-                )
-                for i, x in enumerate(backgrounds)
+                estimate(partial(worths, function, row, x, [seed, i]), seed + i)
+                for i, x in backgrounds
             ]
             for row in rows
         ]
-        name = f"{library.__name__[3:]} {kind}, {games} x {points} points"
+        name = f"{library.__name__[3:]}'s {kind} on {games} x {points} {design} points"
         found[name] = np.mean(values, 1)
     return found
 
@@ -141,13 +144,13 @@ def compare(function, seeds, peer_seeds):
                 error = np.square(values - exact).sum() / np.square(exact).sum()
                 squares.setdefault(name, []).append(error)
     means = pd.DataFrame(squares).mean()
-    own, best = means.pop("ppshap"), means.idxmin()
+    own = means.pop("ppshap")
     print(
-        f"{function.__name__:9}{players:3} inputs: error {own**0.5:.2%} in {np.mean(runs):,.0f} runs, "
-        f"covering {np.mean(covered):.1%}; {means[best] / own:,.1f} times less squared error than "
-        f"{means[best] ** 0.5:.2%} by {best}",
-        flush=True,
+        f"{function.__name__}, {players} inputs: error {own**0.5:.3%} in {np.mean(runs):,.0f} runs, "
+        f"covering {np.mean(covered):.1%}"
     )
+    for name in (means.idxmin(), means.filter(like="random").idxmin()):
+        print(f"  {means[name] ** 0.5:.2%}, {means[name] / own:,.1f} times the square, by {name}")
 
 
 def sampled_inputs():
@@ -193,10 +196,8 @@ def time_solvers(names, plain):
 
         start, cpu = time.perf_counter(), time.process_time()
         e = ppshap.explain(model, row, target="peak", progress=False)
-        print(
-            f"{name}: {time.perf_counter() - start:.2f} s ({time.process_time() - cpu:.2f} s of CPU), "
-            f"{getattr(e, 'runs', 0):,} counted runs, {e.values[0].round(2)} +- {e.stderr[0].round(2)}"
-        )
+        seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
+        print(f"{name}: {seconds:.2f} s, {cpu:.2f} s of CPU\n{e}")
 
 
 def main():

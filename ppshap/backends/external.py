@@ -35,10 +35,11 @@ def evaluate(problem: Problem) -> Evaluation | None:
     if problem.world.conditioned:
         return None
     trace, obstacle = problem.trace
-    opened.spend(0)  # the checks may have caught a failed run
+    if caught := opened.failure or opened.refusal:  # by the checks of the trace
+        raise caught
     if obstacle and opened.limit is not None:
         raise ValueError(
-            f"max_runs needs a model that can be recorded, apart from its external functions. "
+            "max_runs needs a model that can be recorded, apart from its external functions. "
             f"{obstacle} Move that into an external function, or leave max_runs out."
         )
     if obstacle:

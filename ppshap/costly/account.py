@@ -18,6 +18,7 @@ from ppshap.errors import RandomnessWarning, warn
 from ppshap.obstacles import Line
 from ppshap.programs.isolation import isolated
 
+_CALLS_CHECKED = 3
 _LARGEST_BATCH = 4096  # runs in one call of a vectorized function
 
 
@@ -34,8 +35,10 @@ class History:
 
 
 class Account:
-    """Attributes:
-    asked: The runs that the session has paid for.
+    """A function's ledger, as one session draws on it.
+
+    Attributes:
+        asked: The runs that the session has paid for.
     """
 
     def __init__(
@@ -56,16 +59,29 @@ class Account:
         self.ledger = next(fitting, None) or Ledger(self._name, digest, cache)
         self.ledger.load()
         self.asked: set[Key] = set()
-        self._is_vetted = False
+        self._is_vetted = self._has_drawn = False
+        self._calls = 0
         session.cleanup.push(self._close)
 
     def _close(self, kind: object, error: BaseException | None, at: object) -> None:
         self._history.rescued = self.ledger if error or self._session.failure else None
         self.ledger.save()
-        has_drawn, known = self._history.identity.after_runs(self._function), self.ledger.habits
-        if has_drawn and known and not known.is_unruly:
+        self._note_changes()
+        if self._has_drawn and (known := self.ledger.habits) and not known.is_unruly:
             problem = "was taken for deterministic, but later drew from a generator of its own"
             warn(f"{self._about(problem, definition(self._function))} {USE_RNG}", RandomnessWarning)
+
+    def _note_changes(self) -> None:
+        self._has_drawn |= self._history.identity.after_runs(self._function)
+
+    def check_call(self) -> None:
+        """Raise if the model hands the function a value by some way other than its arguments."""
+        self._calls += 1
+        if 1 < self._calls <= _CALLS_CHECKED:
+            for path in self._history.identity.set_by_others(self._function):
+                problem = f"reads {path.partition('/')[2]}, which the model changes from run to run"
+                about = self._about(problem, definition(self._function))
+                raise ValueError(f"{about} Pass it as an argument, by which runs are told apart.")
 
     def results(self, job: Job, inputs: np.ndarray) -> np.ndarray:
         """Return the function's results, ``(runs, numbers)``."""
@@ -83,9 +99,14 @@ class Account:
         is_batched = job.vectorized and not (job.takes_rng or job.seeds_globals)
         least = max(self._session.workers, -(-len(inputs) // _LARGEST_BATCH))
         batches = np.array_split(inputs, min(least, len(inputs))) if is_batched else inputs[:, None]
-        if failed := self._attempt(job, list(batches)):
-            self._session.failure = job.failure(self._narrowed(job, failed))
-            raise self._session.failure
+        try:
+            if failed := self._attempt(job, list(batches)):
+                raise job.failure(self._narrowed(job, failed))
+        except Exception as error:
+            self._session.failure = error
+            raise
+        if self._calls < _CALLS_CHECKED:
+            self._note_changes()
 
     def _attempt(self, job: Job, batches: list[np.ndarray]) -> Outcome | None:
         """Keep the runs that finish, and return the first that fails."""
@@ -115,7 +136,7 @@ class Account:
         return Outcome(inputs[~finite][:1], problem=f"returned {what}")
 
     def _narrowed(self, job: Job, failed: Outcome) -> Outcome:
-        """Halve a batch that raised until one run is left to blame, while there are runs to spare."""
+        """Halve a batch that raised until one run is left to blame, if there are runs to spare."""
         while failed.cause and 1 < len(failed.inputs) <= self._session.left:
             self._session.spend(len(failed.inputs))
             if not (half := self._attempt_each(job, np.array_split(failed.inputs, 2))):
@@ -143,13 +164,12 @@ class Account:
     def _habits(self, job: Job, x: np.ndarray) -> Habits:
         before = self._session.spent
         y, seen = self._watched(job, x)
-        has_generator = self._history.identity.after_runs(self._function)
         fixed = {seed: line for seed, line in seen.seeds.items() if seed not in x[0, :-1].tolist()}
         if fixed and job.takes_rng:  # it may have drawn those from rng
             again = self._watched(job, np.append(x[:, :-1], x[:, -1:] / 2, 1))[1]
             fixed = {seed: line for seed, line in fixed.items() if seed in again.seeds}
         complaint, line = "", seen.entropy or definition(self._function)
-        if seen.entropy or has_generator or (seen.drew and not seen.seeds):
+        if seen.entropy or self._has_drawn or (seen.drew and not seen.seeds):
             complaint = "draws random numbers that do not come from rng"
         elif self._is_unsteady(job, x, y, seen.goes_outside):
             complaint = "gave two results for what were all but the same inputs"
@@ -187,6 +207,7 @@ class Account:
         self._session.runs += 1
         with isolated(0):
             outcome = job(near)
+        self._note_changes()
         return outcome.layout is not None and habits.differ(y, outcome.results)
 
     def _about(self, problem: str, line: Line | None) -> str:

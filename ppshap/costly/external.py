@@ -77,6 +77,7 @@ class External:
         if opened := session.current.get():
             with unrecorded():
                 account, job = self._account(opened), replace(job, dtype=opened.dtype)
+                account.check_call()
                 habits = account.vet(job, x.detach().clone().numpy()[None])
             job = replace(
                 job,

@@ -45,12 +45,19 @@ class Identity:
 
     def after_runs(self, function: Callable[..., Any]) -> bool:
         """Note what has changed, and say whether a random generator has."""
-        now = entries(function)
-        changed = {path for path, x in self._before.items() if now.get(path) != x}
+        before, now = self._before, entries(function)
+        changed = [path for path in before.keys() | now.keys() if before.get(path) != now.get(path)]
         for path in sorted(changed, key=len):
             if not self._is_own(path):
                 self._own.add(path)
-        return any(self._before[path].startswith(GENERATOR) for path in changed)
+        self._before = now
+        return any(before.get(path, "").startswith(GENERATOR) for path in changed)
+
+    def set_by_others(self, function: Callable[..., Any]) -> list[str]:
+        """Return what it reads that has changed since it last ran, unless that may be a count."""
+        now, before = entries(function), self.values()
+        changed = [path for path, x in before.items() if now.get(path, x) != x]
+        return [path for path in changed if not now[path].removeprefix(VALUE).isdigit()]
 
     def values(self) -> Entries:
         """Return the numbers, text and code that a faithful copy of the function also reads."""
@@ -80,7 +87,7 @@ def entries(root: object) -> Entries:
             found[path] = f"as {seen[key][1]}"
         elif path.count("/") < _DEEPEST:
             seen[key] = value, path  # kept alive, so that its id is not reused
-            size = len(value) if isinstance(value, list | tuple | dict) else ""
+            size = len(value) if isinstance(value, list | tuple) else ""
             found[path] = f"{type(value).__qualname__} {size}"
             if isinstance(value, FunctionType):
                 names = _names(value.__code__)

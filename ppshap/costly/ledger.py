@@ -21,9 +21,7 @@ def keys_of(call: str, inputs: np.ndarray) -> list[Key]:
 
 
 class Ledger:
-    """Args:
-    digest: The function's identity. Runs of any other never enter.
-    """
+    """Only runs of the function with this ``digest`` enter it."""
 
     def __init__(self, name: str, digest: str, cache: Path | None) -> None:
         self.digest, self.cache = digest, cache

@@ -14,7 +14,7 @@ import torch
 from tqdm.auto import tqdm
 
 from ppshap.costly.job import Errand, Outcome, name_of
-from ppshap.errors import OutOfRuns, RunError
+from ppshap.errors import OutOfRuns
 from ppshap.programs.workers import parallel
 
 current = ContextVar["Session | None"]("session", default=None)
@@ -30,6 +30,7 @@ class Session:
         accounts: What it has opened for each function.
         cleanup: What is to be done when it ends, however it does.
         failure: The first failed run. Code that tries things may catch it, but cannot lose it.
+        refusal: Likewise, the last request that the limit did not allow.
     """
 
     def __init__(self, limit: int | None, n_jobs: int | None, progress: bool | None) -> None:
@@ -38,7 +39,8 @@ class Session:
         self.dtype = torch.get_default_dtype()
         self.accounts: dict[object, Any] = {}
         self.cleanup = ExitStack()
-        self.failure: RunError | None = None
+        self.failure: Exception | None = None
+        self.refusal: OutOfRuns | None = None
         self._bar: tqdm | None = None
 
     def __enter__(self) -> Self:
@@ -57,7 +59,9 @@ class Session:
         if error and self.runs:
             error.add_note("The runs that finished are kept, and the next call will reuse them.")
         if self.failure and error is self.failure:
-            raise self.failure.with_traceback(None) from self.failure.__cause__
+            raise self.failure.with_traceback(
+                None
+            ) from self.failure.__cause__  # to the caller's line
 
     @property
     def left(self) -> float:
@@ -72,7 +76,8 @@ class Session:
         if self.failure:
             raise self.failure
         if runs > self.left:
-            raise OutOfRuns(f"max_runs={self.limit:,} is too few even to check the model.")
+            self.refusal = OutOfRuns(f"max_runs={self.limit:,} is too few even to check the model.")
+            raise self.refusal
         self.spent += runs
 
     def outcomes(

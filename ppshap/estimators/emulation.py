@@ -78,7 +78,7 @@ def emulate(
 def _study(
     summation: Summation, game: Costly, rows: Tensor, budget: Budget, runs: float
 ) -> Imitation:
-    """Double the points studied, for as long as that is likely to repay itself in the correction."""
+    """Double the points studied, while that is likely to repay itself in the correction."""
     needed = least_runs(summation, game, rows, budget.seed) - game.runs_per_point
     kept = max(needed, min(runs / 2, max(runs / 3, 2.5 * needed)))  # for the correction
     affordable = (runs - kept) / game.runs_per_point if runs < math.inf else runs

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+import pyro
 import pytest
 
-from ppshap import BlackBox, RunError, explain
+from ppshap import BlackBox, RunError, explain, external
 from tests.costly.test_budget import counted
 from tests.costly.test_models import INPUTS, ROW, product
 
@@ -74,7 +75,7 @@ def test_the_next_call_goes_on_from_where_one_was_stopped(error, at):
             explained(flaky)
         e = explained(flaky)
     np.testing.assert_array_equal(e.values, whole.values)
-    assert len(calls) <= whole.runs + 1
+    assert len(calls) <= whole.runs + 1 + (at == 2)  # the first run is watched again
 
 
 @pytest.mark.filterwarnings("ignore::ppshap.ToleranceWarning")
@@ -95,6 +96,31 @@ def test_runs_are_not_served_once_what_the_function_reads_has_changed(is_cached,
     assert explained(model).runs > 0 == explained(model).runs
     settings["slope"][0] = 2
     np.testing.assert_allclose(explained(model).values, [[2, 0]], atol=0.03)
+
+
+def test_a_function_that_keeps_notes_among_its_settings_still_sees_them_edited():
+    settings = {"slope": 1.0}
+
+    def function(a, b):
+        settings["last"] = a
+        return settings["slope"] * a
+
+    model = BlackBox(function, INPUTS)
+    assert explained(model).runs > 0 == explained(model).runs
+    settings["slope"] = 2.0
+    np.testing.assert_allclose(explained(model).values, [[2, 0]], atol=0.03)
+
+
+def test_a_value_that_reaches_the_function_by_a_side_door_is_refused():
+    settings = {"b": 0.0}
+    wrapped = external(lambda a: a * float(settings["b"]))
+
+    def model():
+        settings["b"] = pyro.sample("b", INPUTS["b"])
+        pyro.deterministic("output", wrapped(pyro.sample("a", INPUTS["b"])))
+
+    with pytest.raises(ValueError, match=r"reads settings/'b'.*Pass it as an argument"):
+        explain(model, {"a": 0.5, "b": 0.5}, target="output")
 
 
 def test_a_folder_survives_a_counter_and_a_damaged_file(tmp_path):
@@ -159,6 +185,7 @@ def test_workers_give_the_same_answer_and_report_failures(monkeypatch):
 def test_a_dask_cluster_gives_the_same_answer():
     distributed = pytest.importorskip("distributed")
     local = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None}
+    local |= {"worker_dashboard_address": "127.0.0.1:0"}
     local |= {"scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
     with (
         distributed.LocalCluster(

@@ -53,7 +53,7 @@ def test_the_function_gets_python_numbers_and_arrays():
 
 
 def test_a_mapping_gives_a_site_for_each_key():
-    model = BlackBox(lambda a, b: {"curve": np.array([a, 2 * b]), "rough": hash(a) % 7}, INPUTS)
+    model = BlackBox(lambda a, b: {"curve": np.array([a, 2 * b]), "rough": np.sin(99 * a)}, INPUTS)
     e = explain(model, ROW, target="curve")
     assert_near(e, [[[1, 0], [0, 1]]])
     assert e.runs < 300
@@ -185,7 +185,7 @@ def test_a_model_that_cannot_be_recorded_runs_one_draw_at_a_time_but_has_no_limi
     with pytest.warns(SlowModelWarning):
         e = explain(model, {"a": 1}, target="y", tolerance=0.1)
     assert_near(e, [[1]])
-    assert e.runs == 2
+    assert e.runs < 5
     with pytest.raises(ValueError, match=r"max_runs needs.*test_models.py, line"):
         explain(model, {"a": 1}, target="y", max_runs=500)
 
