@@ -3,10 +3,10 @@
     python -m benchmarks.costly [--seeds 20] [--first 1000] [names]
     python -m benchmarks.costly --solvers
 
-Every method gets 2,000 runs for 4 rows, and each seed has new rows. The peers get a Latin
-hypercube of typical inputs, the same luck for all coalitions, and then, for each simulator, the
-best in hindsight of their estimators and of the ways to spend the runs. ``--solvers`` times
-models that call ODE solvers, with `ppshap.external` and, if ``--plain``, without.
+Every method gets 2,000 runs for 4 rows, and each seed has new rows. The peers get the same luck for
+all coalitions and, for each simulator, the best in hindsight of their estimators and of the ways to
+spend the runs. That is shown twice: with an optimised Latin hypercube for a background, which
+neither library offers, and with random draws. ``--solvers`` times models that call ODE solvers.
 """
 
 import argparse
@@ -56,7 +56,7 @@ def worths(function, row, background, seed, coalitions):
 def truth(function, rows, seed):
     """Visit every coalition, on far more Sobol points than any method could afford."""
     players = rows.shape[1]
-    power = {engineering.epidemic: 11, engineering.river: 11}.get(function, 22 - players)
+    power = {engineering.epidemic: 13, engineering.river: 12}.get(function, 22 - players)
     background = quantiles(function, qmc.Sobol(players, rng=seed).random_base2(power))
     coalitions = (np.arange(2**players)[:, None] >> np.arange(players) & 1).astype(bool)
     sizes = coalitions.sum(1, keepdims=True)
@@ -146,8 +146,8 @@ def compare(function, seeds, peer_seeds):
     means = pd.DataFrame(squares).mean()
     own = means.pop("ppshap")
     print(
-        f"{function.__name__}, {players} inputs: error {own**0.5:.3%} in {np.mean(runs):,.0f} runs, "
-        f"covering {np.mean(covered):.1%}"
+        f"{function.__name__}, {players} inputs: error {own**0.5:.3%} in "
+        f"{np.mean(runs):,.0f} runs, covering {np.mean(covered):.1%}"
     )
     for name in (means.idxmin(), means.filter(like="random").idxmin()):
         print(f"  {means[name] ** 0.5:.2%}, {means[name] / own:,.1f} times the square, by {name}")

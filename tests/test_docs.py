@@ -68,6 +68,11 @@ def check_epidemic(found):
     assert (crowded > 0).all() and (careful < 0).all()
 
 
+def check_outbreak(found):
+    e = found["explanation"]
+    assert e.runs <= 600 and e.values[0].sum() > 0 > e.values[1].sum()
+
+
 def check_belief(found):
     assert set(found["edges"].index[0]) == {"light", "heat"}
     unsure, surer, truth = found["unsure"], found["surer"], found["truth"]

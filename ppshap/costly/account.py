@@ -17,6 +17,7 @@ from ppshap.costly.session import Session
 from ppshap.errors import RandomnessWarning, warn
 from ppshap.obstacles import Line
 from ppshap.programs.isolation import isolated
+from ppshap.tapes.precision import working_precision
 
 _CALLS_CHECKED = 3
 _LARGEST_BATCH = 4096  # runs in one call of a vectorized function
@@ -90,7 +91,7 @@ class Account:
         self._session.spend(len(new))
         self.asked.update(new)
         if missing := [i for key, i in new.items() if key not in self.ledger.results]:
-            with isolated(0):
+            with isolated(0), working_precision(job.dtype):  # which worker threads share
                 self._run(job, inputs[missing])
         return self.ledger.get(keys)
 

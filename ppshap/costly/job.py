@@ -1,12 +1,14 @@
 """Running the user's function, in this process or another."""
 
 import inspect
+import pickle
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 import torch
 
@@ -108,13 +110,23 @@ class _Seeded(NamedTuple):
         return f"numpy.random.default_rng({self.seed})"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Errand:
     """A job for a worker, with what the function must read there if it is to be the same one."""
 
     job: Job
     digest: str
     expected: Entries = field(repr=False)
+
+    def check_travels(self) -> None:
+        """Raise if it cannot be sent, since Dask would wait for it forever."""
+        try:
+            cloudpickle.dumps(self)
+        except (TypeError, pickle.PicklingError) as error:
+            raise TypeError(
+                f"{name_of(self.job.function)} cannot be sent to workers: {error}. Open such "
+                "resources inside it, or leave n_jobs out."
+            ) from error
 
     def __call__(self, inputs: np.ndarray) -> Outcome:
         if self.digest not in _checked:

@@ -1,6 +1,5 @@
 """The runs that one call of `ppshap.explain` makes: their limit, their count and their workers."""
 
-import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
@@ -13,7 +12,7 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
-from ppshap.costly.job import Errand, Outcome, name_of
+from ppshap.costly.job import Errand, Outcome
 from ppshap.errors import OutOfRuns
 from ppshap.programs.workers import parallel
 
@@ -90,21 +89,13 @@ class Session:
         if len(batches) == 1 or self.workers == 1:
             outcomes = map(errand.job, wanted)
         else:
-            outcomes = self._on_workers(errand, wanted)
+            errand.check_travels()
+            workers = parallel(self._n_jobs, "generator_unordered")
+            outcomes = workers(map(joblib.delayed(errand), wanted))
         for outcome in outcomes:
             self.runs += len(outcome.inputs)
             yield outcome
             bar.update(len(outcome.inputs))
-
-    def _on_workers(self, errand: Errand, batches: Iterator[np.ndarray]) -> Any:
-        try:
-            workers = parallel(self._n_jobs, "generator_unordered")
-            yield from workers(map(joblib.delayed(errand), batches))
-        except pickle.PicklingError as error:
-            raise TypeError(
-                f"{name_of(errand.job.function)} cannot be sent to workers. Open files, locks and "
-                "connections inside it, or leave n_jobs out."
-            ) from error
 
     def _progress_bar(self) -> tqdm:
         if self._bar is None:
