@@ -7,6 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -177,7 +178,7 @@ class _Real(_Taped, Costly):
                 values[at].expand(1, len(rows), -1)[0] for at in (*tape.steps[slot].inputs, slot)
             )
             used = _used(tape, slot, self._needed)
-            emulator = Emulator(x[:, :-1].numpy(), y[:, used].numpy(), self._emulators.get(slot))
+            emulator = Emulator(_less_seed(x), y[:, used].numpy(), self._emulators.get(slot))
             self._emulators[slot] = emulator
             stand_ins[slot] = _StandIn(emulator, used, y[0])
             held_out = y.index_copy(1, used, torch.from_numpy(emulator.held_out))[None]
@@ -203,9 +204,15 @@ class _StandIn:
 
     def __call__(self, x: Tensor) -> Tensor:
         y = self._others.repeat(*x.shape[:2], 1)
-        found = self._emulator(x[..., :-1].flatten(0, 1).double().numpy(force=True))
+        found = self._emulator(_less_seed(x.flatten(0, 1)))
         y[..., self._used] = torch.from_numpy(found).unflatten(0, x.shape[:2])
         return y
+
+
+def _less_seed(x: Tensor) -> np.ndarray:
+    inputs = x.double().numpy(force=True).copy()
+    inputs[:, -1] = 0
+    return inputs
 
 
 def _used(tape: Tape, slot: Slot, needed: set[Slot]) -> Tensor:

@@ -54,16 +54,19 @@ class Emulator:
     def __init__(self, x: np.ndarray, y: np.ndarray, earlier: Emulator | None = None) -> None:
         _, first, inverse = np.unique(x, axis=0, return_index=True, return_inverse=True)
         order = np.argsort(first)  # so that the first few are as evenly spread as the runs were
-        place, x = np.argsort(order)[inverse], x[first[order]]
+        self._varying: np.ndarray = np.flatnonzero(np.ptp(x, axis=0))
+        place, x = np.argsort(order)[inverse], x[first[order]][:, self._varying]
         means = np.zeros((len(x), y.shape[1]))
         np.add.at(means, place, y / np.bincount(place)[place, None])
         self._inputs, self._bounds = _Scale(x, _suits_logarithm(x)), _bounds(y)
-        self._settings: dict[tuple[bool, bool], np.ndarray] = earlier._settings if earlier else {}
+        self._settings: dict[tuple[bool, bool], np.ndarray] = {}
+        if earlier and len(earlier._varying) == len(self._varying):
+            self._settings = earlier._settings
         self._fit = self._best(self._inputs(x), means)
         self.held_out = self._results(self._fit.scale, self._fit.process.held_out)[place]
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        z = np.nan_to_num(self._inputs(x)).clip(-_FARTHEST, _FARTHEST)
+        z = np.nan_to_num(self._inputs(x[:, self._varying])).clip(-_FARTHEST, _FARTHEST)
         with np.errstate(all="ignore"):
             return self._results(self._fit.scale, np.nan_to_num(self._fit.process(z)))
 

@@ -29,6 +29,7 @@ _FIRST_POINTS, _MOST_POINTS = 64, 1536  # to study; the fit's cost grows as thei
 _POINTS_TO_JUDGE_TAILS = 512
 _GAINS = 4  # about the variance of a draw's gains, in squared misses
 _POOR, _PROGRESS = 0.02, 0.8  # a share of the variance missed, and of the misses after a doubling
+_UNEVEN = 0.3  # the mean size of misses, squared, over their mean square; 0.64 if they are normal
 _ENOUGH_DIFFERENCES, _PATIENCE = 8, 1024  # draws that show one, and how many to wait for them
 _ROUGH = 0.05  # the tolerance of a first look at the imitation, which gives the values' scale
 _SHARE = 0.5  # the imitation's own sampling error, against the tolerance or the correction's
@@ -96,11 +97,11 @@ def _study(
         coalitions = ranks.argsort(0).argsort(0) < levels.floor()
         chosen = rows[(noise.uniform("row", 1)[:, 0] * len(rows)).long()]
         imitation = game.imitation(coalitions, chosen, noise)
-        misses = (imitation.misses / imitation.worths.std(0, correction=0)).nan_to_num(0, 0, 0)
-        missed, typical = float(misses.square().mean(0).max()), float(misses.abs().mean())
+        missed, typical = imitation.missed
         likely = min(runs, _GAINS * missed / budget.tolerance**2 * needed / LEAST_DRAWS)
         is_stuck = missed > _POOR and typical > _PROGRESS * before  # by noise, or by jumps
-        if points == most or points * game.runs_per_point > likely / (20 if is_stuck else 1.5):
+        share = 1 / 20 if is_stuck else 1 / 5 if missed > _POOR / 2 else 2 / 3
+        if points == most or points * game.runs_per_point > share * likely:
             break
         points, before = 2 * points, typical
     if points >= _POINTS_TO_JUDGE_TAILS and not game.bounded:
@@ -128,6 +129,7 @@ class _Correction:
         shape = len(rows), len(game.relevant) + 2, imitation.worths.shape[1]
         self._sums = torch.zeros(REPLICATES, *shape, dtype=torch.float64)
         self._squares = torch.zeros(shape, dtype=torch.float64)
+        self._peaks = torch.zeros_like(self._squares[:, :1])  # the largest gain in each row
         self._differences = torch.zeros(len(rows), dtype=torch.int64)
         self._low, self._high = imitation.worths.aminmax(dim=0)
 
@@ -146,7 +148,8 @@ class _Correction:
         left = real - _walks(self._summation, self._imitation.game, self._rows, noise)
         self._sums.index_add_(0, torch.arange(self.draws, self.draws + count) % REPLICATES, left)
         self._squares += left.square().sum(0)
-        self._differences += (left[:, :, :-2] != 0).flatten(2).any(2).sum(0)
+        self._peaks = self._peaks.maximum(left[:, :, :-2].abs().amax((0, 2))[:, None])
+        self._differences += (left[:, :, :-1] != 0).flatten(2).any(2).sum(0)
         ends = real[:, :, -2:].flatten(0, 2)
         self._low, self._high = self._low.minimum(ends.amin(0)), self._high.maximum(ends.amax(0))
         self._full, self.draws = real[0, :, -1], self.draws + count
@@ -172,13 +175,20 @@ class _Correction:
         deviations = (self._sums - counts.view(-1, 1, 1, 1) * centre) * (REPLICATES / self.draws)
         widening = special.stdtrit(groups - 1, 0.975) / special.stdtrit(REPLICATES - 1, 0.975)
         deviations *= widening * math.sqrt(groups / (groups - 1) * (1 - 1 / REPLICATES))
-        # Where few draws have differed, the next might, by as much as the target ever has.
-        moving = torch.cat(
-            [self._summation.adding, torch.tensor([True, not self._game.full_is_fixed])]
-        )
-        step = (self._high - self._low) / self.draws * (self.is_quiet[:, None] & moving)[..., None]
         signs = (-1.0) ** torch.arange(REPLICATES).view(-1, 1, 1, 1)
-        return centre + deviations + signs * step * math.sqrt(REPLICATES - 1)
+        return centre + deviations + signs * self._unseen() / self.draws * math.sqrt(REPLICATES - 1)
+
+    def _unseen(self) -> Tensor:
+        """Return the size of a difference that the draws may have missed by chance."""
+        missed, typical = self._imitation.missed
+        # One player's jump could as well have fallen to another.
+        has_jumps = missed > _POOR / 4 and typical**2 < _UNEVEN * missed
+        # Where hardly any have differed, the next might by as much as the target ever has.
+        size = torch.where(
+            self.is_quiet[:, None, None], self._high - self._low, has_jumps * self._peaks / 2
+        )
+        ends = torch.tensor([True, not self._game.full_is_fixed])
+        return size * torch.cat([self._summation.adding, ends])[:, None]
 
     def added_to(self, imitated: Estimate) -> Estimate:
         replicates = self._replicates()

@@ -22,6 +22,12 @@ class Imitation(NamedTuple):
     worths: Tensor
     misses: Tensor
 
+    @property
+    def missed(self) -> tuple[float, float]:
+        """The worst output's mean square miss, and the mean size of a miss, in units of spread."""
+        misses = (self.misses / self.worths.std(0, correction=0)).nan_to_num(0, 0, 0)
+        return float(misses.square().mean(0).max()), float(misses.abs().mean())
+
 
 class Costly(Pointwise):
     """Asking it for more than the limit on runs allows raises `OutOfRuns`.

@@ -83,7 +83,7 @@ def sum_of(table):
 
 @short_of_tolerance
 def test_a_wrong_emulator_leaves_no_bias_and_the_errors_true(monkeypatch):
-    monkeypatch.setattr(Emulator, "__call__", lambda self, x: 3 * x[:, 1:] - x[:, :1])
+    monkeypatch.setattr(Emulator, "__call__", lambda self, x: 3 * x[:, 1:2] - x[:, :1])
     found = [
         explain(BlackBox(product, INPUTS), ROW, target="output", max_runs=80, random_state=seed)
         for seed in range(30)

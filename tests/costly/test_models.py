@@ -156,6 +156,32 @@ def test_a_function_that_the_target_does_not_need_is_hardly_run():
     assert explain(model, ROW, target="y", max_runs=20).runs < 10
 
 
+def test_a_function_that_no_feature_reaches_is_averaged_over():
+    luck, grid = external(lambda rng: rng.random()), torch.linspace(0, 1, 500)
+    total = external(lambda x, grid: x * grid.mean())
+
+    def model():
+        a, b = dependent()
+        pyro.sample("idle", dist.Normal(0.0, 1.0))
+        pyro.deterministic("y", total(a, grid) + b * luck())
+
+    idle = explain(model, {"idle": 1.0}, target="y", max_runs=300)
+    assert idle.values == 0 == idle.stderr
+    assert_near(explain(model, {"b": 2.0}, target="y", tolerance=0.05), [[1]])
+
+
+def test_a_constant_function_is_never_taken_for_certain():
+    with pytest.warns(ppshap.ToleranceWarning):
+        e = explain(BlackBox(lambda a, b: 2, INPUTS), ROW, target="output", max_runs=100)
+    assert not e.values.any() and e.base_values == 2
+
+
+def test_a_predictor_may_take_a_result_as_a_feature():
+    model = BlackBox(product, INPUTS)
+    e = explain(model, {"a": 1.5, "output": 3.0}, target=lambda x: 2 * x.output, max_runs=300)
+    assert_near(e, [[1, 4]])
+
+
 def test_candidates_share_the_runs():
     models = [BlackBox(product, INPUTS), BlackBox(lambda a, b: a - b, INPUTS)]
     linear = ppshap.LinearSEM({("a", "output"): 1}, {"a": 1, "b": 1, "output": 1})
