@@ -1,4 +1,4 @@
-"""One function's part in a session: it is run only where it has not been, and is not trusted."""
+"""One function's part in a session: it makes only new runs, and is checked for chance."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -113,9 +113,8 @@ class Account:
         """Keep the runs that finish, and return the first that fails."""
         failed: list[Outcome] = []
         is_shared = len(batches) > 1 and self._session.workers > 1
-        errand = Errand(
-            job, self.ledger.digest, self._history.identity.values() if is_shared else {}
-        )
+        expected = self._history.identity.values() if is_shared else {}
+        errand = Errand(job, self.ledger.digest, expected)
         for outcome in self._session.outcomes(errand, batches, lambda: not failed):
             if failure := self._keep(job.arguments.digest, outcome):
                 failed.append(failure)
@@ -140,13 +139,11 @@ class Account:
         """Halve a batch that raised until one run is left to blame, if there are runs to spare."""
         while failed.cause and 1 < len(failed.inputs) <= self._session.left:
             self._session.spend(len(failed.inputs))
-            if not (half := self._attempt_each(job, np.array_split(failed.inputs, 2))):
+            halves = (self._attempt(job, [half]) for half in np.array_split(failed.inputs, 2))
+            if not (found := next(filter(None, halves), None)):
                 break
-            failed = half
+            failed = found
         return failed
-
-    def _attempt_each(self, job: Job, batches: list[np.ndarray]) -> Outcome | None:
-        return next(filter(None, (self._attempt(job, [batch]) for batch in batches)), None)
 
     def vet(self, job: Job, first: np.ndarray) -> Habits:
         """Return the function's habits. If they are not known, find out on its ``first`` inputs."""
@@ -186,12 +183,8 @@ class Account:
             )
         # Its first run is wanted anyway, unless it now turns out to need a seed.
         is_wanted = job.takes_rng or not is_unruly
-        return Habits(
-            is_unruly,
-            bool(seen.seeds) or seen.drew,
-            complaint,
-            self._session.spent - before - is_wanted,
-        )
+        trials = self._session.spent - before - is_wanted
+        return Habits(is_unruly, bool(seen.seeds) or seen.drew, complaint, trials)
 
     def _watched(self, job: Job, x: np.ndarray) -> tuple[np.ndarray, habits.Sightings]:
         self._session.spend(1)
@@ -206,9 +199,12 @@ class Account:
             return False
         self._session.spend(1)
         self._session.runs += 1
-        with isolated(0):
+        with isolated(1):
             outcome = job(near)
         self._note_changes()
+        if outcome.layout is None:  # the answer does not need this run
+            failure = job.failure(outcome._replace(remedy="It is taken for deterministic."))
+            warn(f"In a trial for randomness, {failure}", RandomnessWarning)
         return outcome.layout is not None and habits.differ(y, outcome.results)
 
     def _about(self, problem: str, line: Line | None) -> str:

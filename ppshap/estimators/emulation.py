@@ -6,6 +6,7 @@ The last term is sampled on noise that played no part in the fit, so the sum is 
 the imitation. A good one only makes that term small, and its error with it.
 """
 
+import copy
 import math
 from dataclasses import replace
 
@@ -26,6 +27,7 @@ from ppshap.noise import REPLICATES, Noise, NoiseSequence
 
 LEAST_DRAWS = 8  # of the correction; with fewer, its error bar is a guess
 _FIRST_POINTS, _MOST_POINTS = 64, 1536  # to study; the fit's cost grows as their cube
+_LEAST_POINTS = 256  # if they can be afforded, to meet a cliff that one draw in 50 falls off
 _POINTS_TO_JUDGE_TAILS = 512
 _GAINS = 4  # about the variance of a draw's gains, in squared misses
 _POOR, _PROGRESS = 0.02, 0.8  # a share of the variance missed, and of the misses after a doubling
@@ -47,13 +49,15 @@ def emulate(
     """Sample a `Costly` game until every row meets the tolerance, or ``runs`` more are spent."""
     last, tolerance = game.spent + runs, budget.tolerance
     imitation = _study(summation, game, rows, budget, runs)
-    imitated, outputs = Summation(imitation.game, summation.index), imitation.worths.shape[1]
+    glimpsed = copy.copy(imitation.game)
+    glimpsed.bounded = True  # a first look has too few draws to judge tails by
 
-    def explain_imitation(tolerance: float, most: int | None) -> Estimate:
-        cheap = replace(budget, tolerance=tolerance, max_samples=most, seed=budget.seed + 2)
-        return sample([imitated], torch.ones(1).double(), rows, outputs, cheap).estimate
+    def explained(cheap: Game, tolerance: float, most: int | None) -> Estimate:
+        limits = replace(budget, tolerance=tolerance, max_samples=most, seed=budget.seed + 2)
+        terms, outputs = [Summation(cheap, summation.index)], imitation.worths.shape[1]
+        return sample(terms, torch.ones(1).double(), rows, outputs, limits).estimate
 
-    rough = explain_imitation(_ROUGH, 512)
+    rough = explained(glimpsed, _ROUGH, 512)
     correction = _Correction(summation, game, imitation, rows, budget.seed)
     most, goal = budget.max_samples or game.max_samples, math.sqrt(1 - _SHARE**2) * tolerance
     wanted = REPLICATES
@@ -68,7 +72,8 @@ def emulate(
         raise OutOfRuns("The runs gave out before their error could be measured. Raise max_runs.")
 
     reached = float(correction.error(rough, wary=False).median())
-    estimate = correction.added_to(explain_imitation(_SHARE * max(tolerance, reached), None))
+    imitated = explained(imitation.game, _SHARE * max(tolerance, reached), None)
+    estimate = correction.added_to(imitated)
     scale = correction.scale(estimate)
     error = (norm(stderr(estimate.values[0], 0), 1) / scale).nan_to_num().amax(-1)
     is_unsure = (correction.error(estimate) > tolerance) | correction.is_quiet
@@ -101,21 +106,27 @@ def _study(
         likely = min(runs, _GAINS * missed / budget.tolerance**2 * needed / LEAST_DRAWS)
         is_stuck = missed > _POOR and typical > _PROGRESS * before  # by noise, or by jumps
         share = 1 / 20 if is_stuck else 1 / 5 if missed > _POOR / 2 else 2 / 3
-        if points == most or points * game.runs_per_point > share * likely:
+        is_enough = points >= _LEAST_POINTS and points * game.runs_per_point > share * likely
+        if points == most or is_enough:
             break
         points, before = 2 * points, typical
-    if points >= _POINTS_TO_JUDGE_TAILS and not game.bounded:
+    if points >= _POINTS_TO_JUDGE_TAILS and not game.bounded and _keeps_rising(imitation.worths):
         refuse_if_heavy(imitation.worths, None)
     return imitation
+
+
+def _keeps_rising(worths: Tensor) -> bool:
+    """Say whether the largest grow at every scale, as in a heavy tail, and not by one jump."""
+    sizes = (worths - worths.median(0).values).abs().amax(1).sort(descending=True).values
+    return bool((sizes[[1, 7, 31]] > 1.7 * sizes[[7, 31, 127]]).all())
 
 
 def _walks(summation: Summation, game: Game, rows: Tensor, noise: Noise) -> Tensor:
     """Return ``(draws, rows, players + 2, outputs)``: the gains, the base and the full worth."""
     ends = game.ends(rows, noise)
     gains = [gain for _, gain in by_player(Summation(game, summation.index), rows, noise, ends)]
-    return torch.stack(
-        [x.expand(len(rows), noise.draws, -1) for x in (*gains, *ends)], 2
-    ).transpose(0, 1)
+    parts = [x.expand(len(rows), noise.draws, -1) for x in (*gains, *ends)]
+    return torch.stack(parts, 2).transpose(0, 1)
 
 
 class _Correction:

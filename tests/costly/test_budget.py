@@ -109,6 +109,13 @@ def test_a_threshold_that_no_run_has_crossed_is_not_passed_off_as_exact():
         explain(model, ROW, target="output", max_runs=200)
 
 
+@short_of_tolerance
+def test_a_rare_cliff_is_no_heavy_tail():
+    model = BlackBox(lambda a, b: b + 1000.0 * (a > 2.3), INPUTS, vectorized=True)
+    e = explain(model, ROW, target="output", max_runs=3000)
+    assert_near(e, [[-1000 * stats.norm.sf(1.8), 0.5]])
+
+
 def test_tails_without_a_mean_are_refused():
     model = BlackBox(lambda a, b: a / b**2, INPUTS, vectorized=True)
     with pytest.raises(ValueError, match="too heavy"):

@@ -10,7 +10,7 @@ import numpy as np
 import pyro
 import pytest
 
-from ppshap import BlackBox, RunError, explain, external
+from ppshap import BlackBox, RandomnessWarning, RunError, explain, external
 from tests.costly.test_budget import counted
 from tests.costly.test_models import INPUTS, ROW, product
 
@@ -69,7 +69,8 @@ def test_the_next_call_goes_on_from_where_one_was_stopped(error, at):
 
     whole = explained(product)
     if (error, at) == (OSError, 2):  # a trial of ppshap's own, which the answer does not need
-        e = explained(flaky)
+        with pytest.warns(RandomnessWarning, match="In a trial"):
+            e = explained(flaky)
     else:
         with pytest.raises(RunError if error is OSError else error):
             explained(flaky)
@@ -82,7 +83,7 @@ def test_the_next_call_goes_on_from_where_one_was_stopped(error, at):
 def test_a_higher_limit_reuses_the_runs_of_a_lower():
     model = BlackBox(lambda a, b: float(a > b), INPUTS)
     first, second = (explained(model, max_runs=limit) for limit in (200, 400))
-    assert first.runs + second.runs < 430
+    assert first.runs + second.runs < 500
 
 
 @pytest.mark.parametrize("is_cached", [False, True])
