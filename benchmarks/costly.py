@@ -150,7 +150,10 @@ def compare(function, seeds, peer_seeds):
         f"{np.mean(runs):,.0f} runs, covering {np.mean(covered):.1%}"
     )
     for name in (means.idxmin(), means.filter(like="random").idxmin()):
-        print(f"  {means[name] ** 0.5:.2%}, {means[name] / own:,.1f} times the square, by {name}")
+        print(
+            f"  {means[name] ** 0.5:.2%}, {means[name] / own:,.1f} times the square, by {name}",
+            flush=True,
+        )
 
 
 def sampled_inputs():

@@ -55,7 +55,7 @@ def test_the_function_gets_python_numbers_and_arrays():
 def test_a_mapping_gives_a_site_for_each_key():
     model = BlackBox(lambda a, b: {"curve": np.array([a, 2 * b]), "rough": np.sin(99 * a)}, INPUTS)
     e = explain(model, ROW, target="curve")
-    assert_near(e, [[[1, 0], [0, 1]]])
+    assert_near(e, [[[1, 0], [0, 1]]], 1e-4)
     assert e.runs < 400
 
 
