@@ -1,6 +1,6 @@
 """Simulators whose runs are few: the error against shap's and shapiq's, and what error bars cover.
 
-    python -m benchmarks.costly [--seeds 20] [--first 1000] [names]
+    python -m benchmarks.costly [--seeds 6] [--first 1000] [names]
     python -m benchmarks.costly --solvers
 
 Every method gets 2,000 runs for 4 rows, and each seed has new rows. The peers get the same luck for
@@ -207,7 +207,7 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("names", nargs="*")
     parser.add_argument("--first", type=int, default=1000)
-    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--seeds", type=int, default=6)
     parser.add_argument("--peer-seeds", type=int, default=20)
     parser.add_argument("--solvers", action="store_true")
     parser.add_argument("--plain", action="store_true")

@@ -11,7 +11,10 @@ def between(low, high):
 
 
 def epidemic(contact, recovery, incubation, immune, caution):
-    """`outbreak.peak` by Runge-Kutta steps of a day, so that its true values can be afforded."""
+    """`outbreak.peak` by Runge-Kutta steps of a day, so that its true values can be afforded.
+
+    It has a kink where an outbreak fails to start.
+    """
     constants = contact, recovery, incubation, caution
     zero = 0 * (sum(constants) + immune)
     state, highest = np.array([0.99 - immune + zero, zero, 0.01 + zero]), zero + 0.01
@@ -22,6 +25,12 @@ def epidemic(contact, recovery, incubation, immune, caution):
         state = state + (a + 2 * b + 2 * c + outbreak.rates(day, state + c, *constants)) / 6
         highest = np.maximum(highest, state[2])
     return 1000 * highest
+
+
+def circuit(first, second, feedback, collector, emitter, gain):
+    """The midpoint voltage of a push-pull amplifier (Ben-Ari and Steinberg 2007)."""
+    base, load = 12 * second / (first + second) + 0.74, gain * (emitter + 9)
+    return (base * load + 11.35 * feedback + 0.74 * feedback * load / collector) / (load + feedback)
 
 
 def piston(mass, area, volume, spring, pressure, ambient, gas):
@@ -67,6 +76,14 @@ def fishery(growth, capacity, harvest, stock, weather, rng):
 
 INPUTS = {
     epidemic: outbreak.INPUTS,
+    circuit: {
+        "first": between(50, 150),
+        "second": between(25, 70),
+        "feedback": between(0.5, 3),
+        "collector": between(1.2, 2.5),
+        "emitter": between(0.25, 1.2),
+        "gain": between(50, 300),
+    },
     piston: {
         "mass": between(30, 60),
         "area": between(0.005, 0.02),
