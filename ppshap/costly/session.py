@@ -1,6 +1,5 @@
 """The runs that one call of `ppshap.explain` makes: their limit, their count and their workers."""
 
-import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
@@ -13,8 +12,8 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
-from ppshap.costly.job import Errand, Outcome, name_of
-from ppshap.errors import OutOfRuns, RunError
+from ppshap.costly.job import Errand, Outcome
+from ppshap.errors import OutOfRuns
 from ppshap.programs.workers import parallel
 
 current = ContextVar["Session | None"]("session", default=None)
@@ -30,6 +29,7 @@ class Session:
         accounts: What it has opened for each function.
         cleanup: What is to be done when it ends, however it does.
         failure: The first failed run. Code that tries things may catch it, but cannot lose it.
+        refusal: Likewise, the last request that the limit did not allow.
     """
 
     def __init__(self, limit: int | None, n_jobs: int | None, progress: bool | None) -> None:
@@ -38,7 +38,8 @@ class Session:
         self.dtype = torch.get_default_dtype()
         self.accounts: dict[object, Any] = {}
         self.cleanup = ExitStack()
-        self.failure: RunError | None = None
+        self.failure: Exception | None = None
+        self.refusal: OutOfRuns | None = None
         self._bar: tqdm | None = None
 
     def __enter__(self) -> Self:
@@ -57,7 +58,9 @@ class Session:
         if error and self.runs:
             error.add_note("The runs that finished are kept, and the next call will reuse them.")
         if self.failure and error is self.failure:
-            raise self.failure.with_traceback(None) from self.failure.__cause__
+            raise self.failure.with_traceback(
+                None
+            ) from self.failure.__cause__  # to the caller's line
 
     @property
     def left(self) -> float:
@@ -72,7 +75,8 @@ class Session:
         if self.failure:
             raise self.failure
         if runs > self.left:
-            raise OutOfRuns(f"max_runs={self.limit:,} is too few even to check the model.")
+            self.refusal = OutOfRuns(f"max_runs={self.limit:,} is too few even to check the model.")
+            raise self.refusal
         self.spent += runs
 
     def outcomes(
@@ -85,21 +89,13 @@ class Session:
         if len(batches) == 1 or self.workers == 1:
             outcomes = map(errand.job, wanted)
         else:
-            outcomes = self._on_workers(errand, wanted)
+            errand.check_travels()
+            workers = parallel(self._n_jobs, "generator_unordered")
+            outcomes = workers(map(joblib.delayed(errand), wanted))
         for outcome in outcomes:
             self.runs += len(outcome.inputs)
             yield outcome
             bar.update(len(outcome.inputs))
-
-    def _on_workers(self, errand: Errand, batches: Iterator[np.ndarray]) -> Any:
-        try:
-            workers = parallel(self._n_jobs, "generator_unordered")
-            yield from workers(map(joblib.delayed(errand), batches))
-        except pickle.PicklingError as error:
-            raise TypeError(
-                f"{name_of(errand.job.function)} cannot be sent to workers. Open files, locks and "
-                "connections inside it, or leave n_jobs out."
-            ) from error
 
     def _progress_bar(self) -> tqdm:
         if self._bar is None:

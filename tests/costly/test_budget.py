@@ -83,7 +83,7 @@ def sum_of(table):
 
 @short_of_tolerance
 def test_a_wrong_emulator_leaves_no_bias_and_the_errors_true(monkeypatch):
-    monkeypatch.setattr(Emulator, "__call__", lambda self, x: 3 * x[:, 1:] - x[:, :1])
+    monkeypatch.setattr(Emulator, "__call__", lambda self, x: 3 * x[:, 1:2] - x[:, :1])
     found = [
         explain(BlackBox(product, INPUTS), ROW, target="output", max_runs=80, random_state=seed)
         for seed in range(30)
@@ -107,6 +107,13 @@ def test_a_threshold_that_no_run_has_crossed_is_not_passed_off_as_exact():
     model = BlackBox(lambda a, b: float(a + b > 9), INPUTS)
     with pytest.warns(ToleranceWarning, match="too rare"):
         explain(model, ROW, target="output", max_runs=200)
+
+
+@short_of_tolerance
+def test_a_rare_cliff_is_no_heavy_tail():
+    model = BlackBox(lambda a, b: b + 1000.0 * (a > 2.3), INPUTS, vectorized=True)
+    e = explain(model, ROW, target="output", max_runs=3000)
+    assert_near(e, [[-1000 * stats.norm.sf(1.8), 0.5]])
 
 
 def test_tails_without_a_mean_are_refused():

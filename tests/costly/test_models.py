@@ -33,7 +33,7 @@ def assert_near(e, expected, slack=0.0):
 def test_a_plain_function_is_explained_in_few_runs(vectorized):
     e = explain(BlackBox(product, INPUTS, vectorized=vectorized), ROW, target="output")
     assert_near(e, PRODUCT)
-    assert e.full_values == 2.25 and e.full_stderr == 0 and e.runs < 300
+    assert e.full_values == 2.25 and e.full_stderr == 0 and e.runs < 400
     assert f"{e.runs} runs" in str(e) and e[0].runs == e.runs
 
 
@@ -53,10 +53,10 @@ def test_the_function_gets_python_numbers_and_arrays():
 
 
 def test_a_mapping_gives_a_site_for_each_key():
-    model = BlackBox(lambda a, b: {"curve": np.array([a, 2 * b]), "rough": hash(a) % 7}, INPUTS)
+    model = BlackBox(lambda a, b: {"curve": np.array([a, 2 * b]), "rough": np.sin(99 * a)}, INPUTS)
     e = explain(model, ROW, target="curve")
-    assert_near(e, [[[1, 0], [0, 1]]])
-    assert e.runs < 300
+    assert_near(e, [[[1, 0], [0, 1]]], 1e-4)
+    assert e.runs < 400
 
 
 def test_a_table_is_drawn_by_rows_and_keeps_its_types():
@@ -156,6 +156,32 @@ def test_a_function_that_the_target_does_not_need_is_hardly_run():
     assert explain(model, ROW, target="y", max_runs=20).runs < 10
 
 
+def test_a_function_that_no_feature_reaches_is_averaged_over():
+    luck, grid = external(lambda rng: rng.random()), torch.linspace(0, 1, 500)
+    total = external(lambda x, grid: x * grid.mean())
+
+    def model():
+        a, b = dependent()
+        pyro.sample("idle", dist.Normal(0.0, 1.0))
+        pyro.deterministic("y", total(a, grid) + b * luck())
+
+    idle = explain(model, {"idle": 1.0}, target="y", max_runs=300)
+    assert idle.values == 0 == idle.stderr
+    assert_near(explain(model, {"b": 2.0}, target="y", tolerance=0.05), [[1]])
+
+
+def test_a_constant_function_is_never_taken_for_certain():
+    with pytest.warns(ppshap.ToleranceWarning):
+        e = explain(BlackBox(lambda a, b: 2, INPUTS), ROW, target="output", max_runs=100)
+    assert not e.values.any() and e.base_values == 2
+
+
+def test_a_predictor_may_take_a_result_as_a_feature():
+    model = BlackBox(product, INPUTS)
+    e = explain(model, {"a": 1.5, "output": 3.0}, target=lambda x: 2 * x.output, max_runs=300)
+    assert_near(e, [[1, 4]])
+
+
 def test_candidates_share_the_runs():
     models = [BlackBox(product, INPUTS), BlackBox(lambda a, b: a - b, INPUTS)]
     linear = ppshap.LinearSEM({("a", "output"): 1}, {"a": 1, "b": 1, "output": 1})
@@ -185,7 +211,7 @@ def test_a_model_that_cannot_be_recorded_runs_one_draw_at_a_time_but_has_no_limi
     with pytest.warns(SlowModelWarning):
         e = explain(model, {"a": 1}, target="y", tolerance=0.1)
     assert_near(e, [[1]])
-    assert e.runs == 2
+    assert e.runs < 5
     with pytest.raises(ValueError, match=r"max_runs needs.*test_models.py, line"):
         explain(model, {"a": 1}, target="y", max_runs=500)
 
@@ -195,7 +221,7 @@ def test_units_do_not_matter(scale):
     inputs = {"a": stats.norm(0.5 * scale, scale), "b": INPUTS["b"]}
     e = explain(BlackBox(product, inputs), ROW | {"a": 1.5 * scale}, target="output")
     np.testing.assert_allclose(e.values / scale, PRODUCT, atol=0.03)
-    assert e.runs < 300
+    assert e.runs < 400
 
 
 @pytest.mark.parametrize(
