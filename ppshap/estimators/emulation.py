@@ -27,7 +27,7 @@ from ppshap.noise import REPLICATES, Noise, NoiseSequence
 
 LEAST_DRAWS = 8  # of the correction; with fewer, its error bar is a guess
 _FIRST_POINTS, _MOST_POINTS = 64, 1536  # to study; the fit's cost grows as their cube
-_LEAST_POINTS = 256  # if they can be afforded, to meet a cliff that one draw in 50 falls off
+_LEAST_POINTS = 1024  # if they can be afforded, to meet a cliff that one draw in 200 falls off
 _POINTS_TO_JUDGE_TAILS = 512
 _GAINS = 4  # about the variance of a draw's gains, in squared misses
 _POOR, _PROGRESS = 0.02, 0.8  # a share of the variance missed, and of the misses after a doubling

@@ -46,7 +46,7 @@ def test_the_likelihood_is_exact_where_all_is_observed():
 def test_a_program_that_cannot_be_batched_has_the_same_likelihood():
     def branching():
         x = pyro.sample("x", dist.Normal(0.0, 1.0))
-        pyro.sample("y", dist.Normal(0.9 * float(x), 1.0))
+        pyro.sample("y", dist.Normal(0.9 * x.tolist(), 1.0))
 
     with pytest.warns(SlowModelWarning):
         found = posterior(TABLE, [branching, line(0.9)])

@@ -33,7 +33,7 @@ def assert_near(e, expected, slack=0.0):
 def test_a_plain_function_is_explained_in_few_runs(vectorized):
     e = explain(BlackBox(product, INPUTS, vectorized=vectorized), ROW, target="output")
     assert_near(e, PRODUCT)
-    assert e.full_values == 2.25 and e.full_stderr == 0 and e.runs < 400
+    assert e.full_values == 2.25 and e.full_stderr == 0 and e.runs < 1100
     assert f"{e.runs} runs" in str(e) and e[0].runs == e.runs
 
 
@@ -56,7 +56,7 @@ def test_a_mapping_gives_a_site_for_each_key():
     model = BlackBox(lambda a, b: {"curve": np.array([a, 2 * b]), "rough": np.sin(99 * a)}, INPUTS)
     e = explain(model, ROW, target="curve")
     assert_near(e, [[[1, 0], [0, 1]]], 1e-4)
-    assert e.runs < 400
+    assert e.runs < 1100
 
 
 def test_a_table_is_drawn_by_rows_and_keeps_its_types():
@@ -221,7 +221,7 @@ def test_units_do_not_matter(scale):
     inputs = {"a": stats.norm(0.5 * scale, scale), "b": INPUTS["b"]}
     e = explain(BlackBox(product, inputs), ROW | {"a": 1.5 * scale}, target="output")
     np.testing.assert_allclose(e.values / scale, PRODUCT, atol=0.03)
-    assert e.runs < 400
+    assert e.runs < 1100
 
 
 @pytest.mark.parametrize(

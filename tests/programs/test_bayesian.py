@@ -98,7 +98,7 @@ def test_draws_that_agree_give_no_spread():
 
 def test_draws_work_one_at_a_time_and_across_candidates():
     def slow():
-        slope = pyro.sample("slope", dist.Normal(0.0, 10.0)).item()
+        slope = pyro.sample("slope", dist.Normal(0.0, 10.0)).tolist()
         pyro.sample("responses", dist.Normal(slope * DOSES, 1.0).to_event(1), obs=RESPONSES)
         pyro.sample("y", dist.Normal(slope * pyro.sample("dose", dist.Normal(0.0, 1.0)), 1.0))
 

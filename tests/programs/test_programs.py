@@ -106,12 +106,6 @@ def test_ordinary_torch_code_is_batched(name):
     assert_values(e, by_quadrature(lambda a, b: (a + b) * b))
 
 
-def branch(a, b):
-    if a > 0:
-        return a + b
-    return b + a
-
-
 class Weather:
     generator = np.random.default_rng(0)
 
@@ -127,12 +121,8 @@ WEATHER = Weather()
 
 # Each is a + b on average. The text is from the line to change.
 LOOPED = {
-    "if a > 0": branch,
-    ".item()": lambda a, b: a.item() + b,
-    "math.fsum": lambda a, b: math.fsum([a, b]),
     "np.add": lambda a, b: torch.as_tensor(np.add(a.numpy(), b.numpy())),
     "tolist": lambda a, b: sum(torch.stack([a, b]).tolist()),
-    "tensor([a, b])": lambda a, b: tensor([a, b]).sum(),
     "brentq": lambda a, b: brentq(lambda x: x - float(a + b), -99, 99),
     "> -99]": lambda a, b: a + b * len(a[a > -99]),
     "torch.randn": lambda a, b: a + b + torch.randn(()),
@@ -165,7 +155,7 @@ def test_an_edge_on_a_rarely_taken_branch_is_not_missed():
     def model():
         a = pyro.sample("a", dist.Normal(0.0, 1.0))
         rare = pyro.sample("rare", dist.Bernoulli(0.05))
-        pyro.sample("y", dist.Normal(20 * a if rare else 0.0, 1.0))
+        pyro.sample("y", dist.Normal(20 * a if rare.numpy() else 0.0, 1.0))
 
     with pytest.warns(SlowModelWarning):
         e = explain(model, {"a": 2.0}, target="y", tolerance=0.05)
@@ -306,7 +296,7 @@ def test_a_pyro_module():
 def test_writing_to_a_held_value_leaves_the_callers_rows_alone():
     rows = {"a": tensor([1.5], dtype=torch.float64), "b": np.array([-0.5])}
     with pytest.warns(SlowModelWarning):
-        e = explain(pair(lambda a, b: float(a.add_(b))), rows, target="y", tolerance=0.05)
+        e = explain(pair(lambda a, b: float(a.add_(b).numpy())), rows, target="y", tolerance=0.05)
     assert rows["a"] == 1.5 and rows["b"] == -0.5
     assert_values(e, by_quadrature(lambda a, b: a + b))
 

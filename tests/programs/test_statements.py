@@ -229,6 +229,7 @@ ABOVE = {
     "NumPy": (lambda a: 1.0 * (a >= np.float32(0.1)), 1),
     "literal": (lambda a: 1.0 * (a > 0.1), 0),
     "branch": (lambda a: 1.0 if a >= LIMIT else 0.0, 1),
+    "slow branch": (lambda a: 1.0 if (a >= LIMIT).tolist() else 0.0, 1),
 }
 
 

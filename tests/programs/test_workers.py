@@ -30,7 +30,7 @@ SETTINGS = {"slope": 1.0}
 def trained():
     slope = pyro.param("slope", torch.tensor(0.1), constraint=dist.constraints.positive)
     x = pyro.sample("x", dist.Normal(0.0, 1.0))
-    pyro.sample("y", dist.Normal(SETTINGS["slope"] * slope * (x if x > 0 else x / 2), 1.0))
+    pyro.sample("y", dist.Normal(SETTINGS["slope"] * slope * [x / 2, x][bool(x.numpy() > 0)], 1.0))
 
 
 @pytest.fixture

@@ -72,6 +72,8 @@ EVENTS = {
     "table": (by_table, 0.003**2),
     "nested": (nested, above(2.7) ** 2),
     "any of many": (lambda: sum(coin(f"s{i}", 1e-6) for i in range(20)), 2e-5),
+    "if": (lambda: 1.0 if coin("z", 1e-4) else 0.0, 1e-4),
+    "item": (lambda: normal("z").item() > 4.3, above(4.3)),
     "cascade": (cascade, 0.02**3),
     "no arrivals": (lambda: pyro.sample("k", dist.Poisson(13.0)) == 0, math.exp(-13)),
     "no successes": (lambda: pyro.sample("k", dist.Binomial(20, 0.5)) == 0, 0.5**20),
@@ -84,8 +86,8 @@ EVENTS = {
     "hinge by hand": (lambda: ((z := normal("z") - 3.5) + z.abs()) / 2, EXCESS),
 }
 SLOW_EVENTS = {
-    "if": (lambda: 1.0 if coin("z", 1e-4) else 0.0, 1e-4),
-    "item": (lambda: normal("z").item() > 4.3, above(4.3)),
+    "hidden branch": (lambda: 1.0 if coin("z", 1e-4).numpy() else 0.0, 1e-4),
+    "hidden threshold": (lambda: normal("z").tolist() > 4.3, above(4.3)),
     "fault tree": (lambda: all(coin(name, 0.02) for name in "uvw"), 0.02**3),
 }
 

@@ -150,6 +150,7 @@ BATCHED = {
     "list by index": lambda a, b: [0.1, 0.9, -3.0][(a > 0).long() + (b > 0)] * b,
     "special function": lambda a, b: special.expit(a) + special.j0(float(b)),
     "slow library call": lambda a, b: a * stats.norm.cdf(float(b), scale=2),
+    "slow sum": lambda a, b: math.fsum([a, b]),
     "slow loop": lambda a, b: sum(halvings(a * b)) + (a if a > 0 else b),
     "slow solver": lambda a, b: root_of(a) * b,
 }
