@@ -3,43 +3,29 @@
 import inspect
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import cache, partial, reduce
-from itertools import batched
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ppshap.kernel.calls import LARGEST_MATRIX, call_rule
 from ppshap.kernel.formulas import Formula
 from ppshap.kernel.functions import APPROXIMATE, EXACT
 from ppshap.kernel.graph import Graph, Node
 from ppshap.kernel.machine import Operation
+from ppshap.kernel.rules import ZERO, Nodes, Rule, each, picked, total
 from ppshap.kernel.vectors import Vector
-from ppshap.tapes.batching import Vectorised
-from ppshap.tapes.precision import working_precision
 from ppshap.tapes.tape import Slot, Step, Tape
 
-type Nodes = tuple[Node, ...]  # a value's elements, flattened
-type Rule = Callable[..., Nodes]  # of a graph, and the nodes of each input
-
 _LARGEST = 16  # numbers in a value; torch is the quicker on longer ones
-_LARGEST_MATRIX = 256
-_LONG_SUM = 6  # terms; from here on a change to one is cheaper to carry through a balanced tree
-_EXACTLY_SCALED = 2.0**200  # beside this, a linear map's offset is rounded away
 _FLOATS = (torch.float32, torch.float64)
 _LOGICAL = {f"bitwise_{name}": f"logical_{name}" for name in ("and", "not", "or", "xor")}
 # Whole numbers are held as floats, in which these cannot overflow.
 _ON_INTEGERS = frozenset(
     "abs add clamp clamp_max clamp_min maximum minimum neg sign sub where".split()  # noqa: SIM905
 )
-_GATHERING = frozenset(["cat", "concat", "concatenate", "hstack", "stack", "vstack"])
-_PICKING = frozenset(["__getitem__", "flatten", "flip", "repeat", "reshape", "roll"])
-_LINEAR = frozenset(["__matmul__", "__rmatmul__", "dot", "linear", "matmul", "mv"])
-_SUMMING = frozenset(["cumsum", "mean", "sum"])
-_FOLDS = {"all": "logical_and", "any": "logical_or", "amax": "maximum", "amin": "minimum"}
-_FOLDS |= {"max": "maximum", "min": "minimum", "prod": "mul", "logsumexp": "logaddexp"}
 
 
 class Lowering:
@@ -81,7 +67,7 @@ class Lowering:
                 if slot in inner:
                     terms[slot] = first
                 else:
-                    nodes[slot] = (_total(graph, first),)
+                    nodes[slot] = (total(graph, first),)
             elif rule := self._rules[slot]:
                 nodes[slot] = rule(graph, *[nodes[read] for read in inputs])
 
@@ -112,14 +98,14 @@ class Lowering:
             case "assign":
                 return _assign(tape.steps[step.inputs[1]].shape, **step.options)
             case "call":
-                return self._call(step, slot in self._exact)
+                return call_rule(tape, step, slot in self._exact)
         return self._elementwise(step, slot in self._exact)
 
     def _cast(self, step: Step) -> Rule:
         if step.dtype == torch.bool:
-            return _each(Vector.truth)
+            return each(Vector.truth)
         is_whole = step.dtype == torch.int64 and self.tape.is_float(step.inputs[0])
-        return _each(EXACT["trunc"]) if is_whole else _same
+        return each(EXACT["trunc"]) if is_whole else _same
 
     def _elementwise(self, step: Step, exact: bool) -> Rule | None:
         tape, op, inputs = self.tape, step.op, step.inputs
@@ -137,13 +123,13 @@ class Lowering:
         if op == "clamp" and len(used) < 3:
             op = "clamp_min" if 1 in used else "clamp_max"
         if op == "pow" and (power := tape.number(inputs[1])) in _POWERS:
-            return self._broadcasting(step, _each(_POWERS[power]), [0])
+            return self._broadcasting(step, each(_POWERS[power]), [0])
         if op == "remainder" and tape.number(inputs[1]) == 1:  # as a count is checked
-            return self._broadcasting(step, _each(_fraction), [0])
+            return self._broadcasting(step, each(_fraction), [0])
         if op.startswith("clamp") and not tape.constants.keys() >= set(inputs[1:]):  # may be NaN
             op = {"clamp_min": "maximum", "clamp_max": "minimum", "clamp": "between"}[op]
         operation = _operation(op, exact, len(used), *step.options.items())
-        return operation and self._broadcasting(step, _each(operation), used)
+        return operation and self._broadcasting(step, each(operation), used)
 
     def _broadcasting(self, step: Step, rule: Rule, used: Sequence[int] | None = None) -> Rule:
         used = range(len(step.inputs)) if used is None else used
@@ -151,46 +137,6 @@ class Lowering:
             return rule
         picks = [(i, _spread(self.tape.steps[step.inputs[i]].shape, step.shape)) for i in used]
         return lambda graph, *x: rule(graph, *([x[i][j] for j in at] for i, at in picks))
-
-    def _call(self, step: Step, exact: bool) -> Rule | None:
-        """Learn what a call does by trying it on numbers that tell its inputs' elements apart."""
-        tape, name = self.tape, step.name
-        varying = [i for i, read in enumerate(step.inputs) if read not in tape.constants]
-        if step.options["writes"] or "dtype" in step.options["kwargs"]:
-            return None
-        if name in _GATHERING or (name in _PICKING and varying == [0]):
-            data = range(len(step.inputs)) if name in _GATHERING else [0]
-            picks = self._tried(step, data, lambda n: torch.arange(n)[None])[0].long().tolist()
-            return lambda graph, *x: _picked([node for i in data for node in x[i]], picks)
-        if len(varying) != 1 or (step.dtype == torch.int64 and name not in _SUMMING):
-            return None
-        (at,) = varying
-        is_whole = not tape.is_float(step.inputs[at]) and name != "mean"
-        if name in _LINEAR | _SUMMING and (not exact or (is_whole and name in _SUMMING)):
-            tried = self._tried(step, varying, _basis)
-            weights, offsets = (tried[1:] - tried[0]).T / _EXACTLY_SCALED, tried[0]
-            if weights.count_nonzero() <= _LARGEST_MATRIX and tried.isfinite().all():
-                return partial(_affine, at, weights.tolist(), offsets.tolist())
-        elif name in _FOLDS and at == 0 and not (exact and name in ("prod", "logsumexp")):
-            summing = Step("call", step.inputs, step.shape, torch.float64, step.options, torch.sum)
-            groups = [x.nonzero()[:, 0].tolist() for x in self._tried(summing, [0], _basis)[1:].T]
-            operation = (EXACT | APPROXIMATE)[_FOLDS[name]]
-            return partial(_folded, operation, groups, step.dtype == torch.bool)
-        return None
-
-    def _tried(self, step: Step, data: Sequence[int], trials: Callable[[int], Tensor]) -> Tensor:
-        """Return the call's flat results, where the inputs ``data`` hold ``(trials, elements)``."""
-        steps, constants = self.tape.steps, self.tape.constants
-        inputs: list[Any] = [constants.get(read) for read in step.inputs]
-        shapes = [steps[step.inputs[i]].shape for i in data]
-        sizes = [math.prod(shape) for shape in shapes]
-        call, results = Vectorised(step.function or torch.sum, (), **step.options), []
-        with working_precision():
-            for trial in trials(sum(sizes)).double():
-                for i, shape, part in zip(data, shapes, trial.split(sizes), strict=True):
-                    inputs[i] = part.view(shape)
-                results.append(call.once(*inputs).flatten())
-        return torch.stack(results)
 
 
 _POWERS: dict[float | None, Operation] = {
@@ -220,7 +166,7 @@ def _fits(tape: Tape, slot: Slot) -> bool:
     """Say whether a constant is short, real and exact as a float."""
     if not isinstance(value := tape.constants[slot], Tensor):
         return not isinstance(value, int) or abs(value) <= 2**53
-    if value.layout != torch.strided or value.numel() > _LARGEST_MATRIX or value.is_complex():
+    if value.layout != torch.strided or value.numel() > LARGEST_MATRIX or value.is_complex():
         return False
     return value.is_floating_point() or bool((value.double().abs() < 2**53).all())
 
@@ -240,37 +186,14 @@ def _same(graph: Graph, x: Nodes) -> Nodes:
     return x
 
 
-@cache
-def _each(operation: Operation) -> Rule:
-    if operation is EXACT["mul"]:
-        return lambda graph, a, b: tuple(map(partial(_product, graph), a, b, strict=True))
-    return lambda graph, *x: tuple(map(partial(graph.apply, operation), *x, strict=True))
-
-
-def _product(graph: Graph, a: Node, b: Node) -> Node:
-    a, b = sorted((a, b), key=lambda node: (bool(graph.axes[node]), node))
-    return b if graph.sources[a] == _ONE else graph.apply(EXACT["mul"], a, b)
-
-
-_ZERO, _ONE = (0.0).hex(), (1.0).hex()
-
-
-def _total(graph: Graph, terms: list[Node]) -> Node:
-    add = partial(graph.apply, APPROXIMATE["add"])
-    terms = [node for node in terms if graph.sources[node] != _ZERO] or terms[:1]
-    while len(terms) >= _LONG_SUM:
-        terms = [reduce(add, pair) for pair in batched(terms, 2, strict=False)]
-    return reduce(add, terms)
-
-
 def _by_formula(formula: Formula, graph: Graph, *x: Nodes) -> Nodes:
     return tuple(map(partial(formula.node, graph), *x, strict=True))
 
 
 def _switch(graph: Graph, mask: Nodes, held: Nodes, natural: Nodes) -> Nodes:
     if isinstance(fixed := graph.sources[mask[0]], str):
-        return natural if fixed == _ZERO else held
-    return _each(EXACT["where"])(graph, mask * len(natural), held, natural)
+        return natural if fixed == ZERO else held
+    return each(EXACT["where"])(graph, mask * len(natural), held, natural)
 
 
 @cache
@@ -283,12 +206,8 @@ def _spread(shape: tuple[int, ...], to: tuple[int, ...]) -> list[int]:
     return np.broadcast_to(np.arange(math.prod(shape)).reshape(shape), to).ravel().tolist()
 
 
-def _picked(nodes: Sequence[Node], positions: Iterable[int]) -> Nodes:
-    return tuple(nodes[i] for i in positions)
-
-
 def _view(shape: tuple[int, ...], offset: int, strides: tuple[int, ...]) -> Rule:
-    return lambda graph, whole: _picked(whole, _positions(shape, offset, tuple(strides)))
+    return lambda graph, whole: picked(whole, _positions(shape, offset, tuple(strides)))
 
 
 def _assign(shape: tuple[int, ...], offset: int, strides: tuple[int, ...]) -> Rule:
@@ -297,25 +216,3 @@ def _assign(shape: tuple[int, ...], offset: int, strides: tuple[int, ...]) -> Ru
         return tuple(written.get(i, node) for i, node in enumerate(whole))
 
     return rule
-
-
-def _basis(size: int) -> Tensor:
-    return torch.eye(size + 1, dtype=torch.float64)[:, 1:] * _EXACTLY_SCALED
-
-
-def _affine(
-    at: int, weights: list[list[float]], offsets: list[float], graph: Graph, *x: Nodes
-) -> Nodes:
-    def row(line: list[float], offset: float) -> Node:
-        pairs = zip(line, x[at], strict=True)
-        terms = [_product(graph, graph.constant(weight), node) for weight, node in pairs if weight]
-        return _total(graph, [graph.constant(offset), *terms])
-
-    return tuple(map(row, weights, offsets, strict=True))
-
-
-def _folded(
-    operation: Operation, groups: list[list[int]], is_logical: bool, graph: Graph, x: Nodes
-) -> Nodes:
-    x = _each(Vector.truth)(graph, x) if is_logical else x
-    return tuple(reduce(partial(graph.apply, operation), _picked(x, group)) for group in groups)

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from ppshap.kernel.graph import DRAWS, ROWS, Graph, Sink
-from ppshap.kernel.lowering import Lowering, Nodes
+from ppshap.kernel.lowering import Lowering
 from ppshap.kernel.machine import LANES
 from ppshap.kernel.program import Array, Program
+from ppshap.kernel.rules import Nodes
 from ppshap.tapes.executor import Plan
 from ppshap.tapes.tape import Slot, Tape, Values
 

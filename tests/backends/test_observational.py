@@ -163,7 +163,7 @@ def test_a_curved_ridge():
 def test_a_model_that_cannot_be_batched():
     def model():
         y = pyro.sample("y", dist.Normal(0.3, 1.0))
-        pyro.sample("sign", dist.Bernoulli(0.9 if y > 0 else 0.2))
+        pyro.sample("sign", dist.Bernoulli(0.9 if y.tolist() > 0 else 0.2))
 
     y, row = np.linspace(-6, 6, 100_000), {"sign": 0}
     truth = by_integration({"sign": np.where(y > 0, 0.1, 0.8)}, y, stats.norm.pdf(y, 0.3), row)
