@@ -169,6 +169,8 @@ class Account:
         complaint, line = "", seen.entropy or definition(self._function)
         if seen.entropy or self._has_drawn or (seen.drew and not seen.seeds):
             complaint = "draws random numbers that do not come from rng"
+        elif self._history.identity.may_draw and not (job.takes_rng or seen.seeds):
+            complaint = "has code that draws random numbers, if only in some runs"
         elif self._is_unsteady(job, x, y, seen.goes_outside):
             complaint = "gave two results for what were all but the same inputs"
         if is_unruly := bool(complaint):

@@ -2,6 +2,7 @@
 
 import dis
 import hashlib
+import os
 import sys
 import sysconfig
 from collections.abc import Callable, Collection, Iterator, Mapping, Set
@@ -16,6 +17,7 @@ import numpy as np
 from torch import Tensor
 
 from ppshap.obstacles import is_users, package
+from ppshap.purity.bytecode import DRAWING, nested
 from ppshap.purity.state import GENERATORS
 
 type Entries = dict[str, str]  # a digest of each thing within reach, by the path to it
@@ -25,6 +27,7 @@ _ATOMS = (type(None), type(...), int, float, complex, str, bytes, np.generic)
 _BOOKKEEPERS = frozenset(["_io", "_thread", "logging", "multiprocessing", "threading", "tqdm"])
 _INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
 _DEEPEST = 40
+_CHANCE = "(chance)"
 VALUE, GENERATOR = "value ", "generator "  # how the digests of these begin
 
 
@@ -37,7 +40,9 @@ class Identity:
 
     def before_runs(self, function: Callable[..., Any]) -> str:
         """Return a digest that changes with any edit, and is the same in every process."""
-        self._before = entries(function)
+        last, self._before = self._before, entries(function)
+        # Anyone else's change to what the runs also write in, such as an array, is an edit.
+        self._first = self._first | {p: self._before[p] for p in _edited(last, self._before)}
         now = {path: x for path, x in self._before.items() if not self._is_own(path)}
         return _digest(
             sorted((now | {p: x for p, x in self._first.items() if self._is_own(p)}).items())
@@ -55,9 +60,13 @@ class Identity:
 
     def set_by_others(self, function: Callable[..., Any]) -> list[str]:
         """Return what it reads that has changed since it last ran, unless that may be a count."""
-        now, before = entries(function), self.values()
-        changed = [path for path, x in before.items() if now.get(path, x) != x]
-        return [path for path in changed if not now[path].removeprefix(VALUE).isdigit()]
+        return _edited(self.values(), entries(function))
+
+    @property
+    def may_draw(self) -> bool:
+        """Whether any of its code could draw by chance, in whichever runs."""
+        found = self._before.items()
+        return any(path.endswith(_CHANCE) or x.startswith(GENERATOR) for path, x in found)
 
     def values(self) -> Entries:
         """Return the numbers, text and code that a faithful copy of the function also reads."""
@@ -70,6 +79,11 @@ class Identity:
                 return True
             path = path.rpartition("/")[0]
         return False
+
+
+def _edited(before: Entries, now: Entries) -> list[str]:
+    changed = [path for path, x in before.items() if x.startswith(VALUE) and now.get(path, x) != x]
+    return [path for path in changed if not now[path].removeprefix(VALUE).isdigit()]
 
 
 def digest_of(value: object) -> str:
@@ -156,29 +170,26 @@ def _function_parts(function: FunctionType, names: Collection[str]) -> _Parts:
         with suppress(ValueError):  # not yet assigned
             yield name, cell.cell_contents
     yield "(defaults)", (function.__defaults__, function.__kwdefaults__)
+    if package(module) == "random" or (_is_editable(module) and DRAWING.intersection(names)):
+        yield _CHANCE, True
     if not _is_editable(module):
         yield "(code)", f"{code.co_qualname} of {_release(module)}"
         return
     yield "(code)", code
     yield "(attributes)", vars(function)
+    texts = {x for part in nested(code) for x in part.co_consts if isinstance(x, str)}
+    yield "(environment)", {key: os.environ[key] for key in texts & os.environ.keys()}
     scope = function.__globals__
     yield from ((name, scope[name]) for name in _read(code, "LOAD_GLOBAL") if name in scope)
     yield from ((f"import {name}", _source(name)) for name in _read(code, "IMPORT_NAME"))
 
 
-def _within(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _within(constant)
-
-
 def _names(code: CodeType) -> tuple[str, ...]:
-    return tuple(sorted({name for part in _within(code) for name in part.co_names}))
+    return tuple(sorted({name for part in nested(code) for name in part.co_names}))
 
 
 def _read(code: CodeType, operation: str) -> list[str]:
-    instructions = (x for part in _within(code) for x in dis.get_instructions(part))
+    instructions = (x for part in nested(code) for x in dis.get_instructions(part))
     return sorted({x.argval for x in instructions if x.opname == operation})
 
 
@@ -186,7 +197,7 @@ def _code(code: CodeType) -> object:
     """Return what the code does, but not where it stands in its file."""
     return [
         (part.co_code, part.co_names, part.co_varnames, part.co_exceptiontable, constants)
-        for part in _within(code)
+        for part in nested(code)
         for constants in [[digest_of(x) for x in part.co_consts if not isinstance(x, CodeType)]]
     ]
 

@@ -109,6 +109,7 @@ def flattened(result: object, runs: int | None) -> tuple[Layout, np.ndarray]:
     """Return a result as ``(runs, numbers)``. Only a vectorized function's has ``runs``."""
     if isinstance(result, Mapping):
         kind, parts = "mapping", {k if type(k) is int else str(k): v for k, v in result.items()}
+        parts = {key: parts[key] for key in sorted(parts, key=str)}  # the order may vary by run
     elif isinstance(result, tuple):
         kind, parts = "tuple", dict(enumerate(result))
     else:
@@ -126,10 +127,10 @@ def flattened(result: object, runs: int | None) -> tuple[Layout, np.ndarray]:
 
 
 def _numbers(part: object) -> np.ndarray:
-    array = part.numpy(force=True) if isinstance(part, Tensor) else np.asarray(part)
+    array = part.numpy(force=True) if isinstance(part, Tensor) else np.asanyarray(part)
     if array.dtype.kind not in "biuf":
         raise TypeError(
             "It must return a number, an array, or a mapping or tuple of those, but gave "
             f"{part!r:.60}"
         )
-    return array.astype(np.float64)
+    return np.asarray(np.ma.filled(array.astype(np.float64), np.nan))

@@ -1,6 +1,7 @@
 """What a function's bytecode shows about all of its runs."""
 
 import dis
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 from types import CodeType
@@ -15,6 +16,18 @@ _NOT_BY_VALUES = frozenset(
     StopIteration TypeError
     """.split()  # noqa: SIM905
 )
+# Code that has one of these names may draw by chance.
+DRAWING = frozenset(
+    "default_rng rand rand_like randint randn randn_like random rvs sample urandom".split()  # noqa: SIM905
+)
+
+
+def nested(code: CodeType) -> Iterator[CodeType]:
+    """Yield the code, and that of every function that it defines."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested(constant)
 
 
 @lru_cache(4096)

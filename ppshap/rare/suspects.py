@@ -54,7 +54,8 @@ def follow_branches(circuit: Circuit, simulator: Simulator) -> list[Tilt]:
     for _ in range(_DEEPEST_BRANCH):
         if circuit.noise.keys() <= known:
             break
-        everything = set(range(len(circuit.tape.steps)))  # unseen, any may bear on the target
+        # Unseen, any step may bear on the target. A function outside torch may be behind a guard.
+        everything = {i for i, step in enumerate(circuit.tape.steps) if step.op != "opaque"}
         sizes = {k: n for k, n in circuit.noise_sizes(everything).items() if k not in known}
         rare, both = _events(circuit, simulator, everything)
         tilts += blind_tilts(sizes) + rare + _together(both)

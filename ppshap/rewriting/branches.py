@@ -8,7 +8,7 @@ import sys
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ from torch import Tensor
 
 from ppshap.rewriting.aliases import Aliases
 from ppshap.rewriting.merging import merged
-from ppshap.rewriting.numbers import NoTwin, Number, as_tensor, bare, is_sampled, leaves
+from ppshap.rewriting.numbers import NoTwin, Number, as_tensor, bare, is_sampled, leaves, widest
+from ppshap.tapes.batching import map_nested
 
 type _Turn = tuple[bool | None, dict[str, Any]]
 _DEEPEST = 32  # branches within branches, as in a recursion that no tensor can end
@@ -75,11 +76,11 @@ class Branches:
         return self.either(test, lambda: test, second)
 
     def negation(self, test: object) -> object:
-        return Number(~_truth(test)) if is_sampled(test) else not test
+        return Number(~_truth(test), bool) if is_sampled(test) else not test
 
     def known(self, test: object) -> object:
         """Return a test that only one side can be taken of, as that of a ``while``."""
-        if is_sampled(test):
+        if any(map(is_sampled, leaves(test))):
             raise NoTwin
         return test
 
@@ -87,14 +88,46 @@ class Branches:
         if self.conditions:
             raise NoTwin
 
-    def item(self, container: Any, index: Any) -> object:
-        if not is_sampled(index) or is_sampled(container):
-            return container[bare(index)]
-        if not isinstance(container, list | tuple | np.ndarray) or as_tensor(index).dim():
+    def compared(self, value: object) -> object:
+        """Return an operand of ``is``, which can tell a stand-in from what it stands for."""
+        if isinstance(value, Number) or (isinstance(value, Tensor) and value in self.aliases):
             raise NoTwin
-        item = as_tensor(container)[as_tensor(index).long()[None]][0]
-        tensors = [x for x in leaves(container) if isinstance(x, Tensor)]
-        return self.aliases.joined(item, *tensors) if tensors else Number(item)
+        return value
+
+    def iterated(self, value: object) -> object:
+        """Return what a loop or a call gets, either of which may use up an iterator."""
+        if isinstance(value, Iterator):
+            self.effect()
+        return value
+
+    def item(self, container: Any, index: Any) -> object:
+        if not any(map(is_sampled, leaves(index))):
+            return container[index]
+        index = map_nested(self._position, index)
+        if is_sampled(container):
+            return container[index]
+        if (
+            not (isinstance(container, list | tuple | np.ndarray) and is_sampled(index))
+            or index.dim()
+        ):
+            raise NoTwin
+        item = as_tensor(container)[index.long()[None]][0]
+        if tensors := [x for x in leaves(container) if isinstance(x, Tensor)]:
+            return self.aliases.joined(item, *tensors)
+        return Number(item, None if item.dim() else widest(*leaves(container), 0))
+
+    def _position(self, index: object) -> object:
+        """A side that is not taken may have any index, so it gets the first."""
+        if isinstance(index, Number) and index.kind is not bool:
+            index = index.tensor if index.tensor.dtype == torch.bool else index.tensor.long()
+        if isinstance(index, Tensor) and index.dtype != torch.bool and self.conditions:
+            return index.where(self.path, 0)
+        return bare(index)
+
+    @property
+    def path(self) -> Tensor:
+        """Whether a plain run would be here."""
+        return reduce(torch.logical_and, self.conditions)
 
     def released(self, name: str, value: object) -> object:
         """Return a copy for a variable that is about to change, if the twin needs it as it is."""

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ppshap.rewriting.numbers import NoTwin, Number, as_tensor, counted, leaves
+from ppshap.rewriting.numbers import NoTwin, Number, as_tensor, counted, leaves, widest
 
 type Function = Callable[..., Any]
 # Under these names math and NumPy have the functions that torch has.
@@ -29,7 +29,8 @@ def _scalar(value: object) -> Tensor:
 
 
 def _of_math(function: Function, *args: object) -> Number:
-    return Number(_floats(function, *map(_scalar, args)))
+    result = _floats(function, *map(_scalar, args))
+    return Number(result, bool if result.dtype == torch.bool else float)
 
 
 def _of_numpy(function: Function, *args: object) -> Tensor | Number:
@@ -40,11 +41,11 @@ def _of_numpy(function: Function, *args: object) -> Tensor | Number:
 
 def _log(x: object, base: object = None) -> Number:
     logs = [_of_math(torch.log, value) for value in (x, base)[: 1 + (base is not None)]]
-    return reduce(lambda a, b: Number(a.tensor / b.tensor), logs)
+    return reduce(lambda a, b: Number(a.tensor / b.tensor, float), logs)
 
 
 def _whole(function: Function, x: object) -> Number:
-    return Number(function(_scalar(x).double()).long())
+    return Number(function(_scalar(x)), int)
 
 
 def _clip(x: object, low: object, high: object) -> object:
@@ -58,11 +59,13 @@ def _where(condition: object, a: object, b: object) -> Number:
 
 
 def _reduction(function: Function, x: object) -> Number:
-    return Number(function(counted(x).double()))
+    return Number(function(counted(x)))
 
 
 def _tensor(function: Function, data: object, **options: Any) -> Tensor:
     """Build a tensor from a list of sampled values, as torch does by reading each."""
+    if any(widest(x) is int for x in leaves(data) if isinstance(x, Number)):
+        raise NoTwin  # it would be a tensor of integers
     if not isinstance(data, list | tuple):
         return function(as_tensor(data), **options)
     if not all(as_tensor(x).is_floating_point() or isinstance(x, int) for x in leaves(data)):
@@ -71,7 +74,8 @@ def _tensor(function: Function, data: object, **options: Any) -> Tensor:
 
 
 def _item(x: Tensor) -> Number:
-    return Number(x.reshape(()).clone())
+    kind = bool if x.dtype == torch.bool else float if x.is_floating_point() else int
+    return Number(x.reshape(()).clone(), kind)
 
 
 EQUIVALENTS: dict[object, Function] = {
@@ -92,7 +96,7 @@ EQUIVALENTS: dict[object, Function] = {
     float: partial(_of_math, torch.clone),
     int: partial(_whole, torch.trunc),
     round: partial(_whole, torch.round),
-    bool: lambda x: Number(_scalar(x) != 0),
+    bool: lambda x: Number(_scalar(x) != 0, bool),
     Tensor.item: _item,
     torch.tensor: partial(_tensor, torch.clone),
     torch.as_tensor: partial(_tensor, torch.as_tensor),

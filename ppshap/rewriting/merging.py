@@ -10,7 +10,7 @@ from torch.distributions import Distribution
 
 from ppshap.obstacles import is_users
 from ppshap.rewriting.aliases import Aliases
-from ppshap.rewriting.numbers import NoTwin, Number, as_tensor, is_sampled
+from ppshap.rewriting.numbers import NoTwin, Number, as_tensor, is_sampled, widest
 
 _NUMBERS = (Tensor, Number, bool, int, float, np.generic, np.ndarray)
 
@@ -23,16 +23,26 @@ def merged(condition: Tensor, a: Any, b: Any, aliases: Aliases) -> Any:
         first, second = as_tensor(a), as_tensor(b)
         if first.shape != second.shape or np.ndarray in (type(a), type(b)):
             raise NoTwin
-        result = torch.where(condition, first, second)
-        # A truth of Python's adds up as a number, whatever the other side has.
-        if not any(isinstance(x, Tensor) for x in (a, b)) or bool in (type(a), type(b)):
+        result, tensors = (
+            torch.where(condition, first, second),
+            [x for x in (a, b) if isinstance(x, Tensor)],
+        )
+        if not tensors:
+            return Number(result, widest(a, b))
+        if len(tensors) == 1 and result.dtype == torch.bool:  # it adds up as either kind
             return Number(result)
+        if any(_sort(x) != _sort(result) for x in tensors):
+            raise NoTwin
         return aliases.joined(result, a, b)
     if type(a) is type(b) is tuple and len(a) == len(b):
         return tuple(merged(condition, *pair, aliases) for pair in zip(a, b, strict=True))
     if type(a) is type(b) and isinstance(a, Distribution):
         return _rebuilt(a, condition, _parameters(b))
     raise NoTwin
+
+
+def _sort(x: Tensor) -> tuple[bool, bool]:
+    return x.dtype == torch.bool, x.is_floating_point()
 
 
 def made_harmless(d: object, condition: Tensor) -> Distribution:

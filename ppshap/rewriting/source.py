@@ -3,11 +3,11 @@
 import ast
 import dis
 import linecache
-from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
 from warnings import catch_warnings
 
+from ppshap.purity.bytecode import nested
 from ppshap.rewriting.syntax import ADDED, RUNTIME, rewritten
 
 
@@ -64,19 +64,12 @@ def _place(code: CodeType) -> tuple[str, int]:
     return code.co_name, code.co_firstlineno
 
 
-def nested(code: CodeType) -> Iterator[CodeType]:
-    if ADDED not in code.co_varnames:
-        yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested(constant)
-
-
 def _by_place(code: CodeType) -> dict[tuple[str, int], CodeType | None]:
     """Return None for a line with several lambdas, which cannot be told apart."""
     found: dict[tuple[str, int], CodeType | None] = {}
     for x in nested(code):
-        found[_place(x)] = None if _place(x) in found else x
+        if ADDED not in x.co_varnames:
+            found[_place(x)] = None if _place(x) in found else x
     return found
 
 

@@ -2,10 +2,9 @@
 
 import pickle
 import random
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
-from types import CellType, FunctionType, ModuleType
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,12 @@ import torch
 from torch import Tensor
 
 from ppshap.distributions.quantiles import from_numpy
-from ppshap.obstacles import is_users, package, users_line
-from ppshap.purity.calls import home, unless_repeatable
-from ppshap.rewriting.numbers import NoTwin, Number, as_tensor, is_sampled, leaves
-from ppshap.rewriting.source import nested
+from ppshap.obstacles import users_line
+from ppshap.rewriting.freezing import Freezer
+from ppshap.rewriting.numbers import NoTwin, Number, as_tensor, is_sampled, leaves, widest
 from ppshap.tapes.batching import map_nested
 from ppshap.tapes.opaque import as_one_step
 
-_DATA = (type(None), bool, int, float, str, range, type, np.generic, np.ndarray)
-_DRAWING = frozenset(["bernoulli", "normal", "rand", "randint", "randn", "random", "rvs", "sample"])
 _NUMBERS = (Tensor, bool, int, float, np.generic, np.ndarray)
 
 
@@ -33,67 +29,23 @@ def by_ufunc(ufunc: np.ufunc, *args: object) -> Tensor | Number:
     return result if any(isinstance(x, Tensor) for x in args) else Number(result)
 
 
-def _frozen(value: Any, original: Callable[[FunctionType], FunctionType], depth: int = 4) -> Any:
-    """Return a copy to keep for later calls. No sampled value may be hidden in it."""
-    if isinstance(value, FunctionType) and is_users(value.__module__) and depth:
-        _check_reach(f := original(value), set())
-        parts = [x.cell_contents for x in f.__closure__ or ()], f.__defaults__, f.__kwdefaults__
-        cells, defaults, named = map_nested(
-            partial(_frozen, original=original, depth=depth - 1), parts
-        )
-        closure = tuple(map(CellType, cells))
-        return FunctionType(f.__code__, f.__globals__, f.__name__, defaults, closure, named)
-    if isinstance(value, _DATA):
-        return value.copy() if isinstance(value, np.ndarray) else value
-    owner = getattr(value, "__self__", value)
-    if _may_draw(value) or not (
-        isinstance(owner, ModuleType) or package(home(owner)) in ("numpy", "scipy")
-    ):
-        raise NoTwin
-    return value
-
-
-def _check_reach(function: FunctionType, seen: set[int]) -> None:
-    """Look through all that it names, since trial runs may miss a side that draws by chance."""
-    names = {name for code in nested(function.__code__) for name in code.co_names}
-    pending = [function.__globals__[name] for name in names & function.__globals__.keys()]
-    if not _DRAWING.isdisjoint(names):
-        raise NoTwin
-    modules = set[int]()  # which another function may read by other names
-    while pending:
-        if id(value := pending.pop()) in seen:
-            continue
-        if isinstance(value, ModuleType):
-            if id(value) not in modules:
-                pending += [vars(value)[name] for name in names & vars(value).keys()]
-            modules.add(id(value))
-            continue
-        seen.add(id(value))
-        if isinstance(value, FunctionType) and is_users(value.__module__):
-            _check_reach(value, seen)
-        elif _may_draw(value):
-            raise NoTwin
-
-
-def _may_draw(value: object) -> bool:
-    is_unknown = callable(value) and bool(unless_repeatable(value))
-    return (
-        is_unknown
-        or isinstance(value, Iterator)
-        or home(value).startswith(("numpy.random", "pyro"))
-    )
-
-
 @dataclass(frozen=True)
 class _Slot:
-    """Where an argument or a result lies among the numbers of one draw."""
+    """Where an argument or a result lies among the numbers of one draw, and what it is."""
 
     start: int
-    like: Tensor
-    is_tensor: bool
+    shape: torch.Size
+    dtype: torch.dtype = field(compare=False)
+    kind: type | None = field(compare=False)
 
     def read(self, flat: Tensor) -> Tensor:
-        return flat[self.start : self.start + self.like.numel()].reshape(self.like.shape)
+        return flat[self.start : self.start + self.shape.numel()].reshape(self.shape)
+
+    def plain(self, flat: Tensor) -> object:
+        value = self.read(flat).to(self.dtype, copy=True)
+        if self.kind is Tensor:
+            return value
+        return self.kind(value) if self.kind else value.numpy()[()]
 
 
 def _packed(nested: object, kinds: tuple[type, ...]) -> tuple[Any, Tensor]:
@@ -102,13 +54,18 @@ def _packed(nested: object, kinds: tuple[type, ...]) -> tuple[Any, Tensor]:
     def pack(x: object) -> object:
         if not isinstance(x, kinds):
             return x
-        slot = _Slot(
-            sum(map(len, parts)), torch.empty_like(tensor := as_tensor(x)), isinstance(x, Tensor)
-        )
+        tensor, start = as_tensor(x), sum(map(len, parts))
         parts.append(tensor.double().flatten())
-        return slot
+        return _Slot(start, tensor.shape, tensor.dtype, Tensor if x is tensor else widest(x))
 
     return map_nested(pack, nested), torch.cat(parts)
+
+
+def _in_order(nested: Any) -> Any:
+    """Sort every dict, whose order may differ from run to run."""
+    if isinstance(nested, dict):
+        return {key: _in_order(nested[key]) for key in sorted(nested, key=repr)}
+    return type(nested)(map(_in_order, nested)) if type(nested) in (list, tuple) else nested
 
 
 class _Looped:
@@ -123,20 +80,22 @@ class _Looped:
         distinct, which = batch.flatten(0, 1).double().cpu().unique(dim=0, return_inverse=True)
         before = _generators()
         results = [self._once(flat) for flat in distinct]
-        if len({len(x) for x in results}) > 1 or _generators() != before:
-            raise self._refusal("is random, or changes the size of its result")
+        if _generators() != before:
+            raise self._refusal("is random")
         return torch.stack(results)[which].unflatten(0, batch.shape[:2]).to(batch.device)
 
     def _once(self, flat: Tensor) -> Tensor:
         def unpack(x: object) -> object:
             if not isinstance(x, _Slot):
                 return x.copy() if isinstance(x, np.ndarray) else x
-            value = x.read(flat).to(x.like.dtype, copy=True)
-            return value if x.is_tensor else value.numpy() if value.dim() else value.item()
+            return x.plain(flat)
 
         args, kwargs = given = map_nested(unpack, self._arguments)
         before = _packed(given, _NUMBERS)[1]
-        self.results, numbers = _packed(self._function(*args, **kwargs), _NUMBERS)
+        results, numbers = _packed(_in_order(self._function(*args, **kwargs)), _NUMBERS)
+        self.results = self.results or results
+        if results != self.results:
+            raise self._refusal("has another form of result")
         if _packed(given, _NUMBERS)[1].numpy().tobytes() != before.numpy().tobytes():
             raise self._refusal("changes its arguments")
         return numbers
@@ -156,7 +115,7 @@ def as_step(
     function: Callable[..., Any], arguments: tuple, original: Callable[[FunctionType], FunctionType]
 ) -> Any:
     """Call it on ``(args, kwargs)``. ``original`` undoes the rewriting of a function."""
-    frozen = partial(_frozen, original=original)
+    frozen = Freezer(original)
     slots, flat = _packed(
         map_nested(lambda x: x if is_sampled(x) else frozen(x), arguments), (Tensor, Number)
     )
@@ -164,5 +123,5 @@ def as_step(
     if not all(isinstance(x, _Slot) for x in leaves(looped.results)):
         raise NoTwin
     return map_nested(
-        lambda x: x.read(numbers) if x.is_tensor else Number(x.read(numbers)), looped.results
+        lambda x: (torch.clone if x.kind is Tensor else Number)(x.read(numbers)), looped.results
     )

@@ -142,6 +142,18 @@ class _Rewriter(ast.NodeTransformer):
 
     visit_Assert = visit_While
 
+    def visit_Match(self, node: ast.Match) -> ast.AST:
+        self.generic_visit(node)
+        node.subject = _runtime("known", node.subject, node.subject)
+        return node
+
+    def visit_For(self, node: ast.For | ast.comprehension) -> ast.AST:
+        self.generic_visit(node)
+        node.iter = _kept(node.iter)
+        return node
+
+    visit_comprehension = visit_For
+
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         if _has((*_JUMPS, ast.NamedExpr), node):
             return self.visit_While(node)
@@ -163,7 +175,12 @@ class _Rewriter(ast.NodeTransformer):
         return _runtime("negation", node, node.operand) if isinstance(node.op, ast.Not) else node
 
     def visit_Compare(self, node: ast.Compare) -> object:
-        middle = node.comparators[:-1]
+        middle, operands = node.comparators[:-1], [node.left, *node.comparators]
+        is_none = any(isinstance(x, ast.Constant) and x.value is None for x in operands)
+        if any(isinstance(op, ast.Is | ast.IsNot) for op in node.ops) and not is_none:
+            operands = [_runtime("compared", x, self.visit(x)) for x in operands]
+            node.left, node.comparators = operands[0], operands[1:]
+            return node
         if not middle or _has((ast.Call, ast.NamedExpr), *middle):  # each would run twice
             return self.generic_visit(node)
         links = zip([node.left, *copy.deepcopy(middle)], node.ops, node.comparators, strict=True)
@@ -176,7 +193,7 @@ class _Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         if getattr(node.func, "id", "") in _READ_THE_FRAME:
             return node
-        call = _runtime("call", node, node.func, *node.args)
+        call = _runtime("call", node, node.func, *map(_kept, node.args))
         call.keywords = node.keywords
         return call
 
@@ -193,6 +210,13 @@ class _Rewriter(ast.NodeTransformer):
         updater = _runtime("updater", node, ast.Name(name), ast.Constant(type(node.op).__name__))
         updated = ast.copy_location(ast.Call(updater, [node.value]), node)
         return [_assign(name, released), _assign(name, updated)]
+
+
+def _kept(value: ast.expr) -> ast.expr:
+    """An iterator that has a name may be read again, on the other side or later."""
+    return (
+        _runtime("iterated", value, value) if isinstance(value, ast.Name | ast.Attribute) else value
+    )
 
 
 def _bound_name(node: ast.AST) -> str | None:

@@ -18,7 +18,7 @@ from ppshap.purity.calls import home, unless_repeatable
 from ppshap.rewriting.branches import Branches
 from ppshap.rewriting.functions import EQUIVALENTS
 from ppshap.rewriting.merging import made_harmless
-from ppshap.rewriting.numbers import NoTwin, bare, is_sampled, leaves
+from ppshap.rewriting.numbers import NoTwin, Number, bare, is_sampled, leaves
 from ppshap.rewriting.source import Source
 from ppshap.rewriting.steps import as_step, by_ufunc
 
@@ -59,6 +59,8 @@ class Twin(Branches):
             return self._users(function, args, kwargs)
         if is_users(type(function).__module__) and (method := _users_call(function)):
             return self.call(method, *args, **kwargs)
+        if isinstance(getattr(function, "__self__", None), Number):
+            return function(*args, **kwargs)
         if unless_repeatable(function):
             raise NoTwin
         if function in (pyro.sample, pyro.deterministic):
@@ -105,7 +107,7 @@ class Twin(Branches):
         if statement is pyro.deterministic:
             return statement(name, *args, **kwargs)
         if self.conditions:
-            args = (made_harmless(args[0], reduce(torch.logical_and, self.conditions)),)
+            args = (made_harmless(args[0], self.path),)
         return statement(name, *args, **kwargs).clone()  # which only the model refers to
 
     def _library(self, function: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
@@ -117,7 +119,7 @@ class Twin(Branches):
                 return EQUIVALENTS[function](*args, **kwargs)
             if isinstance(function, np.ufunc) and not kwargs:
                 return by_ufunc(function, *args)
-            if library in ("math", "numpy", "scipy"):
+            if library in ("math", "numpy", "scipy") or function is round:
                 return self._step(function, args, kwargs)
         if library not in ("ppshap", "pyro", "torch"):
             if not _has_no_effect(function, kwargs):
@@ -130,6 +132,8 @@ class Twin(Branches):
         tensors = [x for x in bare(values) if isinstance(x, Tensor)]
         versions = [x._version for x in tensors]
         result = function(*bare(args), **bare(kwargs))
+        if function is Tensor.detach:  # another name for the same numbers, though no view
+            self.aliases.joined(result, *tensors)
         if versions != [x._version for x in tensors] or _runs_users_code(function):
             self.effect()
         return result

@@ -1,5 +1,6 @@
 """Runs are counted, limited and never repeated, and the errors hold whatever the emulator."""
 
+import operator
 import os
 import random
 import subprocess
@@ -167,8 +168,9 @@ def test_chance_in_a_subprocess_is_found():
         explain(BlackBox(function, INPUTS), ROW, target="output", max_runs=100)
 
 
-def test_chance_that_only_some_runs_have_is_refused():
-    model = BlackBox(lambda a, b: a + (np.random.rand() if a == 1.5 else 0), INPUTS)
+def test_chance_that_only_some_runs_have_and_no_name_shows_is_refused():
+    luck = operator.attrgetter("random.rand")
+    model = BlackBox(lambda a, b: a + (luck(np)() if a == 1.5 else 0), INPUTS)
     with pytest.raises(ValueError, match="parameter named rng"):
         explain(model, ROW, target="output")
 

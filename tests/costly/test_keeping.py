@@ -1,5 +1,6 @@
 """No finished run is lost, and none is served for another function."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -202,3 +203,32 @@ def test_a_dask_cluster_gives_the_same_answer():
 def test_the_progress_bar_counts_runs(capsys):
     explained(product, progress=True)
     assert " runs" in capsys.readouterr().err
+
+
+def test_an_edit_to_an_array_that_the_runs_also_write_in_is_seen():
+    state = np.array([1.0, 0.0])
+
+    def scaled(a, b):
+        state[1] = a
+        return state[0] * state[1]
+
+    model = BlackBox(scaled, INPUTS)
+    before = explained(model, max_runs=100).values
+    state[0] = 10
+    np.testing.assert_allclose(explained(model, max_runs=100).values, 10 * before, 1e-3, 1e-3)
+
+
+def test_so_is_one_to_the_environment(monkeypatch, tmp_path):
+    def scaled(a, b):
+        return float(os.environ["PPSHAP_TEST_GAIN"]) * a
+
+    fulls = []
+    for gain in ("1", "10"):
+        monkeypatch.setenv("PPSHAP_TEST_GAIN", gain)
+        fulls += [*explained(scaled, cache=tmp_path, max_runs=100).full_values]
+    assert fulls[1] == 10 * fulls[0]
+
+
+def test_a_masked_result_is_a_failure():
+    with pytest.raises(RunError, match="returned NaN"):
+        explained(lambda a, b: np.ma.masked_less([a, a], -1).mean() + 10)

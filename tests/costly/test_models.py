@@ -11,9 +11,10 @@ import torch
 from scipy import stats
 
 import ppshap
-from ppshap import BlackBox, Candidates, SlowModelWarning, explain, external
+from ppshap import BlackBox, Candidates, RandomnessWarning, SlowModelWarning, explain, external
 from ppshap.programs.simulator import Simulator
 from ppshap.programs.trace import read_nothing
+from tests.assertions import assert_values
 
 ROW = {"a": 1.5, "b": 0.5}
 INPUTS = {"a": stats.norm(0.5, 1), "b": dist.Uniform(-1.0, 1.0)}
@@ -245,3 +246,39 @@ def test_bad_inputs_are_refused_at_once(inputs, message):
 def test_a_row_outside_a_scipy_distribution_is_refused():
     with pytest.raises(ValueError, match="'a' is outside"):
         explain(BlackBox(product, INPUTS | {"a": stats.uniform()}), ROW, target="output")
+
+
+GENERATOR = np.random.default_rng(0)
+
+
+@pytest.mark.filterwarnings("ignore::ppshap.ToleranceWarning")
+@pytest.mark.parametrize("luck", [lambda: np.random.default_rng(), lambda: GENERATOR])
+def test_chance_on_a_side_that_the_first_run_misses_is_not_frozen(luck):
+    def stormy(a):
+        return a + (luck().normal(0, 3) ** 2 if a > 0.99 else 0)
+
+    with pytest.warns(RandomnessWarning):
+        e = explain(
+            BlackBox(stormy, {"a": dist.Uniform(0, 1)}), {"a": 0.995}, target="output", max_runs=900
+        )
+    assert abs(e.values - (0.495 + 9 * 0.99)) < 4.5 * e.stderr < 6
+
+
+def test_keys_may_come_in_any_order():
+    def sides(a, b):
+        return {"low": b, "high": a} if a > 0 else {"high": a, "low": b}
+
+    assert (
+        explain(BlackBox(sides, INPUTS), ROW, target="high", max_runs=100).full_values == ROW["a"]
+    )
+
+
+@pytest.mark.filterwarnings("ignore::ppshap.SlowModelWarning")
+def test_a_function_behind_a_guard_is_not_run_on_the_other_side():
+    root = external(math.sqrt)
+
+    def model():
+        a = pyro.sample("a", dist.Uniform(-1.0, 3.0))
+        pyro.deterministic("y", root(a) if a > 0 else 0 * a)
+
+    assert_values(explain(model, {"a": 2.25}, target="y", tolerance=0.1), 1.5 - 3**0.5 / 2)

@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import dataclass
 from functools import partial
 from math import exp
 
@@ -114,6 +115,44 @@ def root_of(k):
     return optimize.brentq(lambda x: x**3 + x - float(k), -9, 9)
 
 
+def route(flow):
+    spills = 0
+    while flow > 1.5:
+        flow, spills = flow - 1, spills + 1
+    return {"spill": 10.0 * spills, "store": flow} if spills else {"store": flow, "spill": 0.0}
+
+
+SETTINGS = {"limit": 1.0}
+
+
+def drained(x):
+    while x > SETTINGS["limit"]:
+        x -= 1
+    return x
+
+
+def with_two_settings(a, b):
+    total = 0
+    for SETTINGS["limit"] in (1.5, 9.0):
+        total += drained(float(b))
+    return a + total
+
+
+@dataclass
+class Tank:
+    limit: float
+
+    def level(self, x):
+        while x > self.limit:
+            x = x / 2
+        return x
+
+
+def guarded_index(a, b):
+    k = int(abs(2 * b))
+    return a * ([0.1, 0.2, 0.5][k] + torch.tensor([1.0, 2.0, 3.0])[k] if k < 3 else 1.0)
+
+
 class Dose:
     __top = 1.5
 
@@ -150,6 +189,13 @@ BATCHED = {
     "list by index": lambda a, b: [0.1, 0.9, -3.0][(a > 0).long() + (b > 0)] * b,
     "special function": lambda a, b: special.expit(a) + special.j0(float(b)),
     "slow library call": lambda a, b: a * stats.norm.cdf(float(b), scale=2),
+    "guarded index": guarded_index,
+    "large integers": lambda a, b: a * int(1e10 * float(b)) * int(1e10 * float(a)) / 1e20,
+    "matrix": lambda a, b: (np.array([[1.0, 2.0], [0.0, 3.0]]) @ np.array([a, b])).sum(),
+    "slow rounding": lambda a, b: a * round(float(b), 1),
+    "slow keys in any order": lambda a, b: a * route(float(b))["spill"],
+    "slow with settings": with_two_settings,
+    "slow method": lambda a, b: a * Tank(0.5).level(b),
     "slow sum": lambda a, b: math.fsum([a, b]),
     "slow loop": lambda a, b: sum(halvings(a * b)) + (a if a > 0 else b),
     "slow solver": lambda a, b: root_of(a) * b,
@@ -245,6 +291,49 @@ def hidden_in_a_closure(a, b):
     return repeated(b)
 
 
+def by_identity(a, b):
+    flood = b.item() > 1.5
+    return 100.0 if flood is True else a
+
+
+def by_pattern(a, b):
+    match b.item() > 1.5:
+        case True:
+            return 100.0
+    return a
+
+
+def using_up(a, b):
+    pairs, total = zip([1.0, 2.0], [3.0, 4.0], strict=True), a
+    if b > 1.5:
+        for p, q in pairs:
+            total = total + p * q
+    elif b < -1.5:
+        total = total - sum(p * q for p, q in pairs)
+    return total
+
+
+def through_detach(a, b):
+    levels = torch.stack([a, b])
+    same = levels.detach()
+    if b > 1.5:
+        levels += 1
+    return same.sum()
+
+
+def by_dtype(a, b):
+    levels = torch.zeros_like(torch.tensor([1, 2]) if b > 1.5 else torch.stack([a, b]))
+    return levels.fill_(0.7).sum() + a
+
+
+def truths_of_numpy(a, b):
+    return 1.0 * ((np.exp(float(a)) > 1) + (np.exp(float(b)) > 4))
+
+
+def truths_of_both(a, b):
+    return 1.0 * ((True if b > 1.5 else a > 0) + (b > -1))
+
+
 # Each has a side, taken in few runs, that a careless twin would get wrong.
 TRAPS = [
     through_an_alias,
@@ -260,6 +349,13 @@ TRAPS = [
     by_name,
     by_family,
     hidden_in_a_closure,
+    by_identity,
+    by_pattern,
+    using_up,
+    through_detach,
+    by_dtype,
+    truths_of_numpy,
+    truths_of_both,
 ]
 
 
