@@ -45,8 +45,8 @@ def test_each_job_in_the_readme_stands_alone_and_ends_in_a_plot_in_under_fifteen
     for job, namespace in zip(jobs, namespaces, strict=True):
         exec(job, namespace)
         assert len(job.splitlines()) < 15
-    assert len(jobs) == len(list(Path().glob("*.png"))) == 3
-    pond = namespaces[0]["e"]
+    assert len(jobs) == len(list(Path().glob("*.png"))) == 4
+    pond = namespaces[1]["e"]
     quoted = [0.91, 0.47, 0.29, 1.66]
     np.testing.assert_allclose(
         [*pond.base_values, *pond.values[0], *pond.full_values], quoted, atol=0.008
