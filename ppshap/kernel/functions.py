@@ -126,6 +126,13 @@ def log1p(x: Vector) -> Vector:
     return rounded.log() + lost.isnan().where(0, lost)
 
 
+def asinh(x: Vector) -> Vector:
+    size, inverse = x.abs(), 1 / x.abs()
+    is_huge = size > 2.0**60  # where doubling it may overflow
+    excess = size / (inverse + (inverse * inverse + 1).sqrt())  # sqrt(1 + x^2) - 1
+    return (is_huge.where(size, size + excess).log1p() + is_huge.where(_LN2, 0)).copysign(x)
+
+
 def _sine(x: Vector, phase: float) -> Vector:
     """Return ``sin(x + phase * pi)``."""
     k, bits = _nearest(x * (1 / math.pi) + phase if phase else x * (1 / math.pi))
@@ -201,7 +208,7 @@ EXACT: dict[str, Callable[..., Vector]] = {
 APPROXIMATE: dict[str, Callable[..., Vector]] = {
     "add": operator.add,
     "sub": operator.sub,
-    **{f.__name__: f for f in (erfinv, exp, expm1, log, log1p, logaddexp, softplus, tanh)},
+    **{f.__name__: f for f in (asinh, erfinv, exp, expm1, log, log1p, logaddexp, softplus, tanh)},
     "pow": power,
     "sin": lambda x: _sine(x, 0),
     "cos": lambda x: _sine(x, 0.5),
