@@ -63,7 +63,7 @@ class Vectorised:
         batches = [value for value, batched in zip(inputs, self.batched, strict=True) if batched]
         lead = [max(value.shape[axis] for value in batches) for axis in (0, 1)]
         flat = [
-            value.expand(*lead, *value.shape[2:]).flatten(0, 1) if batched else value
+            value.expand(*lead, *value.shape[2:]).flatten(0, 1).contiguous() if batched else value
             for value, batched in zip(inputs, self.batched, strict=True)
         ]
         # Torch lets a scalar stand for a last axis, where a batch would give its own.
