@@ -17,7 +17,7 @@ import numpy as np
 from torch import Tensor
 
 from ppshap.obstacles import is_users, package
-from ppshap.purity.bytecode import DRAWING, nested
+from ppshap.purity.bytecode import DRAWING, names_in, nested
 from ppshap.purity.state import GENERATORS
 
 type Entries = dict[str, str]  # a digest of each thing within reach, by the path to it
@@ -104,7 +104,7 @@ def entries(root: object) -> Entries:
             size = len(value) if isinstance(value, list | tuple) else ""
             found[path] = f"{type(value).__qualname__} {size}"
             if isinstance(value, FunctionType):
-                names = _names(value.__code__)
+                names = names_in(value.__code__)
             for name, part in _parts(value, names):
                 walk(f"{path}/{name}", part, names)
 
@@ -182,10 +182,6 @@ def _function_parts(function: FunctionType, names: Collection[str]) -> _Parts:
     scope = function.__globals__
     yield from ((name, scope[name]) for name in _read(code, "LOAD_GLOBAL") if name in scope)
     yield from ((f"import {name}", _source(name)) for name in _read(code, "IMPORT_NAME"))
-
-
-def _names(code: CodeType) -> tuple[str, ...]:
-    return tuple(sorted({name for part in nested(code) for name in part.co_names}))
 
 
 def _read(code: CodeType, operation: str) -> list[str]:

@@ -30,6 +30,11 @@ def nested(code: CodeType) -> Iterator[CodeType]:
             yield from nested(constant)
 
 
+def names_in(code: CodeType) -> tuple[str, ...]:
+    """Return the globals and attributes that it names, at any depth."""
+    return tuple(sorted({name for part in nested(code) for name in part.co_names}))
+
+
 @lru_cache(4096)
 def names_read(code: CodeType) -> dict[str, Line]:
     """Return each name with its first line. A tally or a log that is only added to is not read."""

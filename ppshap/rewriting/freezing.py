@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ppshap.obstacles import is_users, package
-from ppshap.purity.bytecode import DRAWING, nested
+from ppshap.purity.bytecode import DRAWING, names_in
 from ppshap.purity.calls import home, unless_repeatable
 from ppshap.rewriting.numbers import NoTwin
 from ppshap.tapes.batching import map_nested
@@ -55,7 +55,7 @@ class Freezer:
 
     def _function(self, function: FunctionType) -> FunctionType:
         f = self._original(function)
-        names = {name for code in nested(f.__code__) for name in code.co_names}
+        names = set(names_in(f.__code__))
         if names & DRAWING:
             raise NoTwin
         scope, cells = dict(f.__globals__), tuple(CellType() for _ in f.__code__.co_freevars)

@@ -21,7 +21,7 @@ _SHARED = """
 
 
 def _floats(function: Function, *args: object) -> Tensor:
-    return function(*(as_tensor(x).double() for x in args))
+    return function(*map(counted, args))
 
 
 def _scalar(value: object) -> Tensor:

@@ -23,10 +23,8 @@ def merged(condition: Tensor, a: Any, b: Any, aliases: Aliases) -> Any:
         first, second = as_tensor(a), as_tensor(b)
         if first.shape != second.shape or np.ndarray in (type(a), type(b)):
             raise NoTwin
-        result, tensors = (
-            torch.where(condition, first, second),
-            [x for x in (a, b) if isinstance(x, Tensor)],
-        )
+        result = torch.where(condition, first, second)
+        tensors = [x for x in (a, b) if isinstance(x, Tensor)]
         if not tensors:
             return Number(result, widest(a, b))
         if len(tensors) == 1 and result.dtype == torch.bool:  # it adds up as either kind
